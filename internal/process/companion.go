@@ -1,0 +1,47 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+)
+
+// Companion is a second process of this binary that has work to do when the first ends, however
+// that ends. It learns of the end by the end of its standard input, and signals to the first
+// one's process group do not reach it.
+type Companion struct {
+	// Pipe is the companion's standard input.
+	Pipe *os.File
+
+	cmd *exec.Cmd
+}
+
+// StartCompanion runs this binary with args. If stderr is nil, its errors are discarded.
+func StartCompanion(stderr *os.File, args ...string) (*Companion, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	stdin, pipe, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = stdin.Close() }()
+
+	// The name is fixed because the binary may be running under kube-apiserver's.
+	cmd := &exec.Cmd{Path: self, Args: append([]string{"envtest-gc"}, args...), Stdin: stdin, SysProcAttr: detached()}
+	if stderr != nil {
+		cmd.Stderr = stderr
+	}
+	if err := cmd.Start(); err != nil {
+		_ = pipe.Close()
+		return nil, fmt.Errorf("cannot start a second envtest-gc process: %w", err)
+	}
+	return &Companion{Pipe: pipe, cmd: cmd}, nil
+}
+
+// Close closes the pipe and waits for the companion to finish.
+func (c *Companion) Close() error {
+	_ = c.Pipe.Close()
+	return c.cmd.Wait()
+}

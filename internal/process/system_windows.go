@@ -1,0 +1,44 @@
+package process
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/windows"
+)
+
+const (
+	// ExecutableSuffix ends the file name of a program.
+	ExecutableSuffix = ".exe"
+	// CanSymlink reports whether an ordinary user may make symbolic links.
+	CanSymlink = false
+)
+
+// Become runs the program at path in place of this one, and keeps the given files open for as
+// long as it runs. Windows cannot replace a process, so the program is a child, and survives if
+// this process is killed.
+func Become(path string, args []string, keepOpen ...*os.File) error {
+	defer runtime.KeepAlive(keepOpen)
+	cmd := exec.Command(path, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return Run(cmd)
+}
+
+// PowerShell ends a quoted string at typographic quotes too.
+var doubleQuotes = strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’’", "‚", "‚‚", "‛", "‛‛")
+
+// ExportLine returns the line that sets a variable in PowerShell.
+func ExportLine(name, value string) string {
+	return fmt.Sprintf("$env:%s = '%s'", name, doubleQuotes.Replace(value))
+}
+
+func detached() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS | windows.CREATE_NEW_PROCESS_GROUP}
+}
+
+// sentToChildrenToo is always true, as every signal on Windows is an event of the whole console.
+func sentToChildrenToo(os.Signal) bool { return true }
