@@ -1,0 +1,13 @@
+// Command envtest-gc runs Kubernetes' garbage collector beside envtest.
+package main
+
+import (
+	"context"
+	"os"
+
+	"github.com/envtest-gc/envtest-gc/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}

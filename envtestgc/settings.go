@@ -1,0 +1,72 @@
+package envtestgc
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+)
+
+const defaultTimeout = 20 * time.Second // as in envtest
+
+// Option changes how a sidecar starts.
+type Option func(*settings)
+
+// WithControllers selects the controllers, as the flag --controllers does: by
+// name, or "default", "workloads" or "*", with "-name" to leave one out.
+//
+//	envtestgc.WithControllers("default", "deployment", "replicaset")
+func WithControllers(names ...string) Option {
+	return func(s *settings) { s.controllers = append(s.controllers, names...) }
+}
+
+// WithBinary gives the path of the envtest-gc binary, and so skips the search.
+func WithBinary(path string) Option {
+	return func(s *settings) { s.binary = path }
+}
+
+type settings struct {
+	// env is the suite's Environment, completed from envtest's variables.
+	env         envtest.Environment
+	controllers []string
+	binary      string
+}
+
+func usesExistingCluster(env *envtest.Environment) bool {
+	if env.UseExistingCluster != nil {
+		return *env.UseExistingCluster
+	}
+	return strings.EqualFold(os.Getenv("USE_EXISTING_CLUSTER"), "true")
+}
+
+func newSettings(env *envtest.Environment, options []Option) (*settings, error) {
+	s := &settings{env: *env}
+	for _, option := range options {
+		option(s)
+	}
+	if s.env.Scheme == nil {
+		s.env.Scheme = scheme.Scheme
+	}
+	if os.Getenv("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true" {
+		s.env.AttachControlPlaneOutput = true
+	}
+	if err := defaultFromVariable(&s.env.ControlPlaneStartTimeout, "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT"); err != nil {
+		return nil, err
+	}
+	return s, defaultFromVariable(&s.env.ControlPlaneStopTimeout, "KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT")
+}
+
+func defaultFromVariable(timeout *time.Duration, variable string) (err error) {
+	if value := os.Getenv(variable); *timeout == 0 && value != "" {
+		if *timeout, err = time.ParseDuration(value); err != nil {
+			return fmt.Errorf("%s is %q, which is not a duration: set it to one such as 30s", variable, value)
+		}
+	}
+	if *timeout == 0 {
+		*timeout = defaultTimeout
+	}
+	return nil
+}

@@ -1,0 +1,120 @@
+package envtestgc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// exitLag is how long after its port closes a child may take to be seen as exited.
+const exitLag = 2 * time.Second
+
+// ErrExistingCluster is what every method but Stop returns when envtest uses an
+// existing cluster. That cluster's own controllers do the work, and cannot be
+// paused or asked whether they are done.
+var ErrExistingCluster = errors.New("envtest-gc does not run against an existing cluster: poll for the result instead")
+
+// Sidecar is a running envtest-gc. Its methods are safe for concurrent use.
+type Sidecar struct {
+	existingCluster bool
+	child           *child // nil if the sidecar is wrap's
+	control         *control
+	scheme          *runtime.Scheme
+	stopTimeout     time.Duration
+
+	stopOnce sync.Once
+	stopped  atomic.Bool
+}
+
+// Stop ends the sidecar and waits for its process to exit. It returns an error
+// if the process had crashed or had to be killed. It may be called on nil, more
+// than once, before or after testEnv.Stop, or never: the sidecar dies with the
+// test binary. A sidecar that was joined under "envtest-gc wrap" keeps running.
+func (s *Sidecar) Stop() (err error) {
+	if s == nil {
+		return nil
+	}
+	s.stopOnce.Do(func() {
+		s.stopped.Store(true)
+		if s.control != nil {
+			s.control.transport.CloseIdleConnections()
+		}
+		if s.child != nil {
+			err = s.child.stop(s.stopTimeout)
+		}
+	})
+	return err
+}
+
+// Settle returns once the sidecar has done everything that follows from the
+// writes acknowledged before the call, to any depth. A plain Get then shows
+// what went and what stayed. Objects that wait for somebody else's finalizer,
+// for a kubelet or for a kind that is not served count as settled.
+//
+// It cannot speak for your own reconcilers, for Events or for aggregated APIs.
+// Of the opt-in controllers it promises that each has seen those writes and
+// emptied its queue; it does not wait for their timers, such as a TTL, a
+// schedule or the back-off after a failed request.
+//
+// If it cannot settle, the error names the objects and the cause. It gives up
+// at ctx's deadline, or after a minute if there is none, with an error that is
+// [context.DeadlineExceeded].
+func (s *Sidecar) Settle(ctx context.Context) error {
+	_, err := s.call(ctx, http.MethodPost, "/settle", nil)
+	return err
+}
+
+// Pause holds the sidecar still: from its return until [Sidecar.Resume], the
+// sidecar writes nothing. Pauses do not nest.
+func (s *Sidecar) Pause(ctx context.Context) error {
+	_, err := s.call(ctx, http.MethodPost, "/pause", nil)
+	return err
+}
+
+// Resume lets the sidecar go on. It decides afresh from the present state, as a
+// controller manager does after a restart.
+func (s *Sidecar) Resume(ctx context.Context) error {
+	_, err := s.call(ctx, http.MethodPost, "/resume", nil)
+	return err
+}
+
+func (s *Sidecar) usable() error {
+	switch {
+	case s != nil && s.existingCluster:
+		return ErrExistingCluster
+	case s == nil || s.control == nil:
+		return errors.New("the sidecar was never started: call envtestgc.Start, and check its error")
+	case s.stopped.Load():
+		return errors.New("the sidecar has been stopped: call envtestgc.Start for a new one")
+	}
+	return nil
+}
+
+func (s *Sidecar) call(ctx context.Context, method, route string, query url.Values) (string, error) {
+	if err := s.usable(); err != nil {
+		return "", err
+	}
+	answer, err := s.control.call(ctx, method, route, query)
+	if err == nil || errors.As(err, new(refusal)) {
+		return answer, err
+	}
+	if s.child != nil {
+		select {
+		case <-s.child.exited:
+			return "", s.child.exitError()
+		case <-ctx.Done():
+		case <-time.After(exitLag):
+		}
+	}
+	if ctx.Err() != nil {
+		err = ctx.Err()
+	}
+	return "", fmt.Errorf("envtest-gc did not answer: %w", err)
+}

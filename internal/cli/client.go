@@ -1,0 +1,108 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/envtest-gc/envtest-gc/internal/control"
+)
+
+// answerGrace lets the sidecar say why it ran out of time before we give up on it.
+const answerGrace = 5 * time.Second
+
+func newClientCommands() []*cobra.Command {
+	return []*cobra.Command{
+		newCall(http.MethodGet, "/readyz", nil, &cobra.Command{
+			Use:   "status --kubeconfig FILE",
+			Short: "Succeed if a sidecar is ready",
+		}),
+		newCall(http.MethodPost, "/settle", nil, &cobra.Command{
+			Use:   "settle --kubeconfig FILE",
+			Short: "Wait until the sidecar has done all that follows from earlier writes",
+		}),
+		newCall(http.MethodPost, "/pause", nil, &cobra.Command{
+			Use:   "pause --kubeconfig FILE",
+			Short: "Stop the sidecar from writing",
+		}),
+		newCall(http.MethodPost, "/resume", nil, &cobra.Command{
+			Use:   "resume --kubeconfig FILE",
+			Short: "Let a paused sidecar go on, from the present state",
+		}),
+		newQuestion("/explain", "text or json", &cobra.Command{
+			Use:   "explain [KIND/NAME] --kubeconfig FILE",
+			Short: "Say why an object is still there or why it went, or explain all that is stuck",
+		}),
+		newQuestion("/graph", "text, dot, mermaid or json", &cobra.Command{
+			Use:   "graph [KIND/NAME] --kubeconfig FILE",
+			Short: "Show who owns what",
+		}),
+	}
+}
+
+// newQuestion makes a command that takes an optional object.
+func newQuestion(route, outputs string, cmd *cobra.Command) *cobra.Command {
+	namespace := cmd.Flags().StringP("namespace", "n", "", "the object's namespace (default: the kubeconfig's); with no object, look only there")
+	output := cmd.Flags().StringP("output", "o", "text", "format: "+outputs)
+	newCall(http.MethodGet, route, func(args []string, defaultNamespace string) (url.Values, error) {
+		query := url.Values{"output": {*output}, "namespace": {*namespace}}
+		if len(args) == 0 {
+			return query, nil
+		}
+		// kubectl takes "KIND NAME" too.
+		target := strings.Join(args, "/")
+		kind, name, _ := strings.Cut(target, "/")
+		if kind == "" || name == "" {
+			return nil, fmt.Errorf("%q does not name an object: write KIND/NAME, such as configmap/settings", target)
+		}
+		query.Set("kind", kind)
+		query.Set("name", name)
+		if *namespace == "" {
+			query.Set("namespace", defaultNamespace)
+		}
+		return query, nil
+	}, cmd)
+	cmd.Args = atMostArgs(2)
+	return cmd
+}
+
+// newCall makes a command that prints the sidecar's answer on a route.
+func newCall(method, route string, queryOf func(args []string, defaultNamespace string) (url.Values, error), cmd *cobra.Command) *cobra.Command {
+	kubeconfig := addKubeconfigFlag(cmd.Flags())
+	timeout := cmd.Flags().Duration("timeout", control.DefaultTimeout, "how long to wait")
+	cmd.Args = atMostArgs(0)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		newLogger(cmd.ErrOrStderr(), 0)
+		config, namespace, err := loadKubeconfig(*kubeconfig, cmd.InOrStdin())
+		if err != nil {
+			return err
+		}
+		query := url.Values{}
+		if queryOf != nil {
+			if query, err = queryOf(args, namespace); err != nil {
+				return err
+			}
+		}
+		query.Set("timeout", timeout.String())
+
+		ctx, cancel := context.WithTimeout(cmd.Context(), max(*timeout, 0)+answerGrace)
+		defer cancel()
+		sidecar, err := control.Find(ctx, config)
+		if err != nil {
+			return err
+		}
+		answer, err := sidecar.Call(ctx, method, route, query)
+		if err != nil {
+			return err
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), answer)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,85 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
+
+	"github.com/envtest-gc/envtest-gc/pkg/launcher"
+)
+
+// readyLine is a promise to launchers in every language.
+const readyLine = "envtest-gc ready"
+
+// serverGoneError lets a launcher tell a normal end of life from a failure.
+type serverGoneError struct{ error }
+
+func (serverGoneError) ExitCode() int { return 3 }
+
+func addSidecarFlags(fs *pflag.FlagSet, options *launcher.Options) {
+	fs.StringSliceVar(&options.Controllers, "controllers", []string{"default"},
+		"controllers to run: names, default, workloads or *, and -name to leave one out")
+	fs.IntVar(&options.ConcurrentGCSyncs, "concurrent-gc-syncs", launcher.DefaultConcurrentGCSyncs,
+		"number of garbage collector workers")
+	fs.DurationVar(&options.ServerTimeout, "server-timeout", launcher.DefaultServerTimeout,
+		"how long to wait for the API server, at the start and whenever it goes away")
+}
+
+func newRunCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run --kubeconfig FILE",
+		Short: "Run the sidecar against a test API server",
+		Long: `Run the garbage collector, and the controllers that finish the deletion of
+namespaces, claims and volumes, against a test API server.
+
+It prints "` + readyLine + `" on standard output once it collects, and logs to
+standard error. It exits with 0 on SIGINT or SIGTERM, with 3 if the server has
+gone for good, and with 1 on any other error.`,
+		Args: atMostArgs(0),
+	}
+	var options launcher.Options
+	addSidecarFlags(cmd.Flags(), &options)
+	kubeconfig := addKubeconfigFlag(cmd.Flags())
+	verbosity := addVerbosityFlag(cmd.Flags())
+	exitOnStdinClose := cmd.Flags().Bool("exit-on-stdin-close", false,
+		`exit when standard input closes, so as to die with the parent; end a kubeconfig there with a line "`+endOfKubeconfig+`"`)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx := klog.NewContext(cmd.Context(), newLogger(cmd.ErrOrStderr(), *verbosity))
+		if err := options.Validate(); err != nil {
+			return err
+		}
+		config, _, err := loadKubeconfig(*kubeconfig, cmd.InOrStdin())
+		if err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		if *exitOnStdinClose {
+			ctx = untilClosed(ctx, cmd.InOrStdin())
+		}
+		options.OnReady = func() { _, _ = fmt.Fprintln(cmd.OutOrStdout(), readyLine) }
+		if err = launcher.Run(ctx, config, options); errors.Is(err, launcher.ErrServerGone) {
+			return serverGoneError{err}
+		}
+		return err
+	}
+	return cmd
+}
+
+func untilClosed(ctx context.Context, r io.Reader) context.Context {
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer cancel()
+		_, _ = io.Copy(io.Discard, r)
+	}()
+	return ctx
+}

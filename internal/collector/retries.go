@@ -1,0 +1,82 @@
+package collector
+
+import (
+	"errors"
+	"reflect"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/util/workqueue"
+	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+)
+
+// Upstream backs off from a failed item for up to 1000 s, and offers no way to
+// cut that short. This file is the project's one reach into upstream: it sets
+// the exported, embedded field of the queues that GetGraphResources returns.
+
+type retrier interface{ retry() }
+
+func takeOverRetries(graph *garbagecollector.GraphBuilder) ([]retrier, error) {
+	toDelete, toOrphan, _ := graph.GetGraphResources()
+	deletes, deleteErr := takeOver(toDelete)
+	orphans, orphanErr := takeOver(toOrphan)
+	return []retrier{deletes, orphans}, errors.Join(deleteErr, orphanErr)
+}
+
+func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T]) (*retryQueue[T], error) {
+	var field reflect.Value
+	if holder := reflect.Indirect(reflect.ValueOf(queue)); holder.Kind() == reflect.Struct {
+		field = holder.FieldByName("TypedDelayingInterface")
+	}
+	if !field.CanSet() || field.Type() != reflect.TypeFor[workqueue.TypedDelayingInterface[T]]() {
+		return nil, errors.New("client-go's rate-limiting queue has changed shape: build envtest-gc with the Kubernetes modules that its go.mod pins")
+	}
+	inner, _ := reflect.TypeAssert[workqueue.TypedDelayingInterface[T]](field)
+	q := &retryQueue[T]{TypedDelayingInterface: inner, waiting: map[T]*time.Timer{}}
+	field.Set(reflect.ValueOf(q))
+	return q, nil
+}
+
+// retryQueue keeps upstream's delays, in timers that it can fire early.
+type retryQueue[T comparable] struct {
+	workqueue.TypedDelayingInterface[T]
+	mu      sync.Mutex
+	waiting map[T]*time.Timer
+}
+
+func (q *retryQueue[T]) AddAfter(item T, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.waiting[item] == nil && !q.ShuttingDown() {
+		q.waiting[item] = time.AfterFunc(delay, func() { q.Add(item) })
+	}
+}
+
+// Get ends an item's wait, so that no timer repeats work that has been done.
+func (q *retryQueue[T]) Get() (item T, shutdown bool) {
+	item, shutdown = q.TypedDelayingInterface.Get()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if timer := q.waiting[item]; timer != nil {
+		timer.Stop()
+		delete(q.waiting, item)
+	}
+	return item, shutdown || q.ShuttingDown() // Stock queues are drained first.
+}
+
+func (q *retryQueue[T]) ShutDown() {
+	q.TypedDelayingInterface.ShutDown()
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, timer := range q.waiting {
+		timer.Stop()
+	}
+}
+
+func (q *retryQueue[T]) retry() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for item := range q.waiting {
+		q.Add(item)
+	}
+}

@@ -1,0 +1,5 @@
+//go:build !nocatchup
+
+package mirror
+
+const catchUpEnabled = true

@@ -1,0 +1,105 @@
+package mirror
+
+import (
+	"slices"
+
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+
+	"github.com/envtest-gc/envtest-gc/pkg/discovery"
+)
+
+// definitions are the resources that say which others exist.
+var definitions = []*discovery.Resource{
+	{APIResource: metav1.APIResource{Group: APIServices.Group, Version: "v1", Name: APIServices.Resource, Kind: "APIService"}},
+	{APIResource: metav1.APIResource{Group: CRDs.Group, Version: "v1", Name: CRDs.Resource, Kind: "CustomResourceDefinition"}},
+}
+
+func isDefinition(resource schema.GroupResource) bool {
+	return resource == CRDs || resource == APIServices
+}
+
+// define passes a CRD or an APIService on to discovery, and lets go of its body.
+func (m *Mirror) define(o *Object) {
+	switch definition := o.whole.(type) {
+	case *apiextensionsv1.CustomResourceDefinition:
+		m.discovery.SetCRD(definition)
+		o.whole = nil
+	case *apiregistrationv1.APIService:
+		m.discovery.SetAPIService(m.lifetime, definition)
+		o.whole = nil
+	}
+}
+
+func (m *Mirror) undefine(o *Object) {
+	switch o.Resource.GroupResource() {
+	case CRDs:
+		m.discovery.DeleteCRD(o.Name)
+	case APIServices:
+		m.discovery.DeleteAPIService(o.Name)
+	}
+}
+
+// followDiscovery starts and stops watches to match what is served. It runs
+// before a definition's revision counts as delivered, so nobody catches up
+// past a CRD without waiting for its objects.
+func (m *Mirror) followDiscovery() {
+	snapshot := m.discovery.Snapshot()
+	if snapshot == m.state.Discovery || m.lifetime.Err() != nil {
+		return
+	}
+	m.state.Discovery = snapshot
+
+	served := map[schema.GroupResource]*discovery.Resource{}
+	for _, r := range snapshot.Resources() {
+		served[r.GroupResource()] = r
+	}
+	var change KindsChange
+	for resource, f := range m.feeds {
+		// As in a real cluster, an API that is only unavailable keeps its objects.
+		unavailable := snapshot.Unavailable()[f.resource.GroupVersionResource().GroupVersion()] != nil
+		if !isDefinition(resource) && !unavailable && !sameStream(f.resource, served[resource]) {
+			m.dropFeed(f, &change)
+		}
+	}
+	for _, r := range snapshot.Resources() {
+		if m.feeds[r.GroupResource()] == nil && watchable(r) {
+			m.startFeed(r)
+		}
+	}
+	m.notifyKinds(change)
+}
+
+func (m *Mirror) dropFeed(f *feed, change *KindsChange) {
+	f.stop()
+	// If the CRD is back already, or an object is newer than its deletion, the
+	// watch may have strayed into the objects of its successor.
+	removed := f.resource.CRD != "" && m.state.Get(CRDs, "", f.resource.GroupResource().String()) == nil
+	removedAt, _ := m.state.DeletedAt(f.resource.CRD)
+	for _, o := range slices.Collect(f.all) {
+		if removed && o.Revision < removedAt {
+			m.remove(f, o, removedAt)
+		} else {
+			// It may well be alive, and the collector would trust a deletion.
+			m.state.remove(f.kind, o)
+			change.Lost = true
+		}
+	}
+	if removed {
+		change.Removed = append(change.Removed, f.resource)
+	}
+	delete(m.feeds, f.resource.GroupResource())
+	delete(m.state.kinds, f.resource.GroupResource())
+}
+
+func sameStream(a, b *discovery.Resource) bool {
+	return b != nil && a.Version == b.Version && a.Kind == b.Kind && a.CRD == b.CRD &&
+		a.Aggregated == b.Aggregated && a.ConvertedByWebhook == b.ConvertedByWebhook
+}
+
+func watchable(r *discovery.Resource) bool {
+	return r.GroupResource() != EventsAlias &&
+		slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "watch") && slices.Contains(r.Verbs, "delete")
+}

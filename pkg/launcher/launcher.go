@@ -1,0 +1,153 @@
+package launcher
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+	"sync/atomic"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
+
+	"github.com/envtest-gc/envtest-gc/internal/activity"
+	"github.com/envtest-gc/envtest-gc/internal/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/control"
+	"github.com/envtest-gc/envtest-gc/internal/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/engine"
+	"github.com/envtest-gc/envtest-gc/internal/journal"
+	"github.com/envtest-gc/envtest-gc/internal/mirror"
+)
+
+// ErrServerGone is the cause of [Run]'s error when the API server went away
+// and did not come back.
+var ErrServerGone = errors.New("the API server has gone")
+
+var errDisconnected = errors.New("the API server stopped listening")
+
+// Run works against the server until ctx ends, and then returns nil. The config
+// must be an administrator's. If the server restarts, Run starts afresh with it.
+//
+// It logs through ctx's logger: warnings at V(0), each deletion or change at
+// V(1), and, if V(2) is enabled, whatever upstream's code logs.
+func Run(ctx context.Context, config *rest.Config, options Options) error {
+	if config == nil {
+		return errors.New("no server to run against: pass a rest.Config")
+	}
+	options, selected, err := options.complete()
+	if err = cmp.Or(err, activity.Check()); err != nil {
+		return err
+	}
+	log := klog.FromContext(ctx)
+	if !log.V(2).Enabled() {
+		ctx = klog.NewContext(ctx, logr.Discard())
+	}
+	server, err := control.Listen(ctx, selected)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+
+	l := &launcher{config: config, options: options, server: server, engine: engine.Config{
+		Controllers: selected,
+		GCWorkers:   options.ConcurrentGCSyncs,
+		Log:         log,
+		Journal:     journal.New(log),
+		Paused:      new(atomic.Bool),
+	}}
+	for failures := 0; ; {
+		err := l.serve(ctx)
+		var transport *url.Error
+		switch {
+		case ctx.Err() != nil:
+			return nil
+		case errors.Is(err, errDisconnected):
+			failures = 0
+			log.V(1).Info("The API server stopped listening; waiting for it to come back")
+		case errors.Is(err, apiserver.ErrNoAnswer) && l.wasReady:
+			return fmt.Errorf("%w, so there is nothing left to do: %w", ErrServerGone, err)
+		case errors.Is(err, apiserver.ErrNoAnswer):
+			return fmt.Errorf("%w: start it, or allow it more time", err)
+		case errors.As(err, &transport) && failures == 0:
+			failures++ // It went between being ready and being checked.
+		default:
+			return err
+		}
+	}
+}
+
+type launcher struct {
+	config   *rest.Config
+	options  Options
+	server   *control.Server
+	engine   engine.Config // what all connections share
+	wasReady bool
+}
+
+// serve works for as long as one connection lasts.
+func (l *launcher) serve(ctx context.Context) error {
+	conn, err := apiserver.Connect(ctx, l.config, l.options.ServerTimeout)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	config, release, err := l.prepare(ctx, conn)
+	if err != nil {
+		return err
+	}
+	e := engine.Start(ctx, config)
+	go func() { stop(cmp.Or(conn.AwaitShutdown(ctx), errDisconnected)) }()
+	if config.Mirror.Listed(e.Lifetime()) == nil {
+		l.server.SetEngine(e)
+		if !l.wasReady {
+			l.wasReady = true
+			l.options.OnReady()
+		}
+	}
+	if err = e.Wait(); !errors.Is(err, errDisconnected) {
+		release()
+	}
+	return err
+}
+
+// prepare makes sure that this cluster is ours to act on, and claims it.
+func (l *launcher) prepare(ctx context.Context, conn *apiserver.Connection) (config engine.Config, release func(), err error) {
+	config = l.engine
+	config.Connection = conn
+	checkCtx, cancel := context.WithTimeout(ctx, l.options.ServerTimeout)
+	defer cancel()
+
+	// Missing rights explain any other failure, so their error comes first.
+	var errs [4]error
+	var serverVersion *version.Version
+	var checks sync.WaitGroup
+	checks.Go(func() { errs[0] = conn.CheckRights(checkCtx) })
+	checks.Go(func() { errs[1] = conn.CheckNoControllerManager(checkCtx) })
+	checks.Go(func() { serverVersion, errs[2] = conn.Version(checkCtx) })
+	checks.Go(func() { config.Mirror, errs[3] = mirror.New(checkCtx, config.Log, conn.Config, conn.HTTP) })
+	checks.Wait()
+	if err := cmp.Or(errs[:]...); err != nil {
+		return config, nil, err
+	}
+
+	if serverVersion.LessThan(apiserver.OldestSupported) && !l.wasReady {
+		config.Log.Info(fmt.Sprintf("Warning: the server is Kubernetes %s, and envtest-gc is tested only from %s on: use newer envtest binaries if collection misbehaves",
+			serverVersion, apiserver.OldestSupported))
+	}
+	if err := controllers.MatchFeatures(serverVersion); err != nil {
+		return config, nil, err
+	}
+	if err := rest.LoadTLSFiles(conn.Config); err != nil {
+		return config, nil, err
+	}
+	config.RootCA = conn.Config.CAData
+	release, err = l.server.Claim(checkCtx, conn.Client)
+	return config, release, err
+}

@@ -1,0 +1,51 @@
+package launcher
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/envtest-gc/envtest-gc/internal/controllers"
+)
+
+// The values that zero [Options] stand for.
+const (
+	DefaultConcurrentGCSyncs = 20
+	DefaultServerTimeout     = 20 * time.Second
+)
+
+// Options configure [Run]. The zero value works.
+type Options struct {
+	// Controllers lists names of controllers, "default", "workloads", "*", and
+	// "-name" to leave one out. Empty means "default".
+	Controllers []string
+	// ConcurrentGCSyncs is the number of the garbage collector's workers.
+	ConcurrentGCSyncs int
+	// ServerTimeout is how long to wait for the API server to be ready, at the
+	// start and each time that it goes away.
+	ServerTimeout time.Duration
+	// OnReady, if set, is called once, when the controllers are at work.
+	OnReady func()
+}
+
+// Validate reports what [Run] would refuse in o.
+func (o Options) Validate() error {
+	_, _, err := o.complete()
+	return err
+}
+
+func (o Options) complete() (Options, []controllers.Controller, error) {
+	if o.ConcurrentGCSyncs < 0 {
+		return o, nil, fmt.Errorf("cannot run %d concurrent GC syncs: give a positive number", o.ConcurrentGCSyncs)
+	}
+	if o.ServerTimeout < 0 {
+		return o, nil, fmt.Errorf("cannot wait %s for the server: give a positive duration", o.ServerTimeout)
+	}
+	o.ConcurrentGCSyncs = cmp.Or(o.ConcurrentGCSyncs, DefaultConcurrentGCSyncs)
+	o.ServerTimeout = cmp.Or(o.ServerTimeout, DefaultServerTimeout)
+	if o.OnReady == nil {
+		o.OnReady = func() {}
+	}
+	selected, err := controllers.Select(o.Controllers)
+	return o, selected, err
+}
