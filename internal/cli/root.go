@@ -46,7 +46,9 @@ func NewCommand() *cobra.Command {
 			}
 			var names []string
 			for _, sub := range cmd.Commands() {
-				names = append(names, sub.Name())
+				if !sub.Hidden {
+					names = append(names, sub.Name())
+				}
 			}
 			return fmt.Errorf("unknown command %q: choose from %s", args[0], strings.Join(names, ", "))
 		},
@@ -59,6 +61,8 @@ func NewCommand() *cobra.Command {
 	})
 	root.AddCommand(newRunCommand(), newVersionCommand())
 	root.AddCommand(newClientCommands()...)
+	root.AddCommand(newInstallCommand(), newWrapCommand(), newUpCommand(), newKubeconfigCommand())
+	root.AddCommand(newCompanionCommands()...)
 	return root
 }
 

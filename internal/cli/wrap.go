@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"fmt"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"github.com/envtest-gc/envtest-gc/internal/process"
+	"github.com/envtest-gc/envtest-gc/internal/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/wrap"
+	"github.com/envtest-gc/envtest-gc/pkg/launcher"
+)
+
+func newWrapCommand() *cobra.Command {
+	var sidecar launcher.Options
+	cmd := &cobra.Command{
+		Use:   "wrap [flags] [-- COMMAND [ARG...]]",
+		Short: "Run a command so that each envtest it starts has a sidecar",
+		Long: `Run COMMAND so that each envtest it starts has a sidecar, with no change to its code.
+Its streams, signals and exit status pass through. Whatever it leaves running is killed.
+
+At the end, print the sidecars' warnings and, if COMMAND failed, what they changed and where
+their log is.
+
+With no COMMAND, print the variables that have the same effect, for an IDE.`,
+		Example: `  envtest-gc wrap -- go test ./...
+  envtest-gc wrap -- make test`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := sidecar.Validate(); err != nil {
+				return err
+			}
+			if len(args) == 0 {
+				return printWrapVariables(cmd, sidecar)
+			}
+			return runWrapped(cmd, args, sidecar)
+		},
+	}
+	cmd.Flags().SetInterspersed(false)
+	addSidecarFlags(cmd.Flags(), &sidecar)
+	return cmd
+}
+
+func printWrapVariables(cmd *cobra.Command, sidecar launcher.Options) error {
+	session, err := wrap.NewStandingSession(sidecar)
+	if err != nil {
+		return err
+	}
+	for _, variable := range session.Variables() {
+		if _, err := fmt.Fprintln(cmd.OutOrStdout(), process.ExportLine(variable.Name, variable.Value)); err != nil {
+			return err
+		}
+	}
+	note(cmd, "with these variables set, sidecars log to "+session.LogPath())
+	return nil
+}
+
+func runWrapped(cmd *cobra.Command, args []string, sidecar launcher.Options) error {
+	child, err := userCommand(cmd, args)
+	if err != nil {
+		return err
+	}
+	r, err := reaper.Start()
+	if err != nil {
+		return err
+	}
+	session, err := wrap.NewSession(r, sidecar)
+	if err != nil {
+		cleanUp(cmd, r)
+		return err
+	}
+	for _, variable := range session.Variables() {
+		child.Env = append(child.Environ(), variable.Name+"="+variable.Value)
+	}
+	result := process.Run(child)
+	cleanUp(cmd, r)
+
+	lines, err := session.Report(result != nil)
+	for _, line := range lines {
+		note(cmd, line)
+	}
+	if err != nil {
+		note(cmd, err.Error())
+	}
+	return result
+}
+
+// userCommand returns the command that the user named, on cmd's streams.
+func userCommand(cmd *cobra.Command, args []string) (*exec.Cmd, error) {
+	child, err := process.Command(args)
+	if err != nil {
+		return nil, err
+	}
+	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
+	return child, nil
+}
+
+// cleanUp only reports a failure, so that the status of the user's command passes through.
+func cleanUp(cmd *cobra.Command, r *reaper.Reaper) {
+	if err := r.Close(); err != nil {
+		note(cmd, err.Error())
+	}
+}
+
+func note(cmd *cobra.Command, text string) {
+	cmd.PrintErrln("envtest-gc: " + text)
+}

@@ -1,0 +1,93 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net"
+	"path/filepath"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/envtest-gc/envtest-gc/internal/crdfile"
+	"github.com/envtest-gc/envtest-gc/internal/reaper"
+	"github.com/envtest-gc/envtest-gc/pkg/launcher"
+)
+
+// Options describe a cluster.
+type Options struct {
+	// Etcd and APIServer are the paths of the programs.
+	Etcd, APIServer string
+	BindAddress     net.IP
+	// Port is the server's port, or 0 for a free one.
+	Port uint16
+	CRDs []*crdfile.CRD
+	// Kubeconfig is a file to create, or "" for one in a temporary folder.
+	Kubeconfig string
+	// Sidecar's ServerTimeout also bounds the start of etcd and of kube-apiserver.
+	Sidecar launcher.Options
+}
+
+// Cluster is a cluster that is ready.
+type Cluster struct {
+	// Kubeconfig is the absolute path of an administrator's kubeconfig.
+	Kubeconfig string
+	// SidecarEnded delivers the sidecar's result: nil once Start's context has ended.
+	SidecarEnded <-chan error
+}
+
+// Start returns when the cluster collects. The sidecar runs until ctx ends. Everything else
+// stays until r is closed, after an error too.
+func Start(ctx context.Context, r *reaper.Reaper, opts Options) (*Cluster, error) {
+	dir, err := r.TempDir("envtest-gc-up-")
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := filepath.Abs(cmp.Or(opts.Kubeconfig, filepath.Join(dir, "kubeconfig")))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkNewFile(kubeconfig); err != nil {
+		return nil, err
+	}
+	config, err := startControlPlane(ctx, dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := awaitDefaultNamespace(ctx, config); err != nil {
+		return nil, err
+	}
+	if err := installCRDs(config, opts.CRDs); err != nil {
+		return nil, err
+	}
+
+	ready, ended := make(chan struct{}), make(chan error, 1)
+	opts.Sidecar.OnReady = func() { close(ready) }
+	go func() { ended <- launcher.Run(ctx, config, opts.Sidecar) }()
+	select {
+	case <-ready:
+	case err := <-ended:
+		return nil, cmp.Or(err, ctx.Err())
+	}
+
+	// Last, so that a script may take the file's presence for readiness.
+	if err := writeKubeconfig(kubeconfig, config); err != nil {
+		return nil, err
+	}
+	return &Cluster{Kubeconfig: kubeconfig, SidecarEnded: ended}, r.RemoveLater(kubeconfig)
+}
+
+func installCRDs(config *rest.Config, crds []*crdfile.CRD) error {
+	for _, crd := range crds {
+		// No Service can answer here, so drop the conversion, as envtest does when it has no webhook.
+		if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil && c.Webhook.ClientConfig.Service != nil {
+			crd.Spec.Conversion = nil
+		}
+	}
+	if _, err := envtest.InstallCRDs(config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: time.Minute}); err != nil {
+		return fmt.Errorf("the server did not accept --crds: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,3 @@
+// Package cluster starts a disposable local cluster: envtest's control plane, its CRDs, the
+// sidecar and a kubeconfig. A reaper ends the control plane and removes the files.
+package cluster

@@ -1,0 +1,84 @@
+package wrap
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/go-logr/logr"
+	. "github.com/onsi/gomega"
+)
+
+// loggedSession returns a session with one started control plane, and that sidecar's log.
+func loggedSession(t *testing.T) (*Session, *actionLog) {
+	t.Helper()
+	s := &Session{settings: settings{Log: filepath.Join(t.TempDir(), "log")}}
+	log, err := openLog(s.settings.Log, "1234")
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(log.close)
+	log.write(kindStarted, "A control plane is starting.")
+	return s, log
+}
+
+func TestGoodRunIsSilentAndLeavesNoLog(t *testing.T) {
+	g := NewWithT(t)
+	s, log := loggedSession(t)
+	logr.New(sink{log}).V(1).Info("Deleted a.", "action", "deleted")
+	log.close()
+
+	g.Expect(s.Report(false)).To(BeEmpty())
+	g.Expect(s.LogPath()).NotTo(BeAnExistingFile())
+}
+
+func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
+	g := NewWithT(t)
+	s, log := loggedSession(t)
+	logger := logr.New(sink{log})
+	logger.V(1).Info("Deleted a.", "action", "deleted")
+	logger.V(1).Info("Deleted b\tc\nd.", "action", "deleted")
+	logger.V(1).Info("Released e.", "action", "finalizer-removed")
+	logger.V(2).Info("Upstream's chatter.", "action", "deleted")
+	logger.Info("Warning: odd \x1b[31mname.")
+	logger.Info("Warning: odd \x1b[31mname.")
+
+	g.Expect(s.Report(true)).To(HaveExactElements(
+		"warning: odd  [31mname. [wrap:1234]",
+		"the command failed, and in 1 control plane the collector deleted 2 objects, and removed 0 owner references and 1 finalizer",
+		ContainSubstring("foregroundDeletion"),
+		"the log is in "+s.LogPath(),
+	))
+	g.Expect(s.LogPath()).To(BeARegularFile())
+}
+
+func TestManyWarningsAreCutAndHideNoCrash(t *testing.T) {
+	g := NewWithT(t)
+	s, log := loggedSession(t)
+	for i := range maxNotices + 4 {
+		log.write(kindWarning, fmt.Sprint(i))
+	}
+	g.Expect(log.file.WriteString("panic: oops\n\ngoroutine 1:\n\tmain.go:1\n")).Error().NotTo(HaveOccurred())
+
+	lines, err := s.Report(false)
+
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(lines).To(HaveLen(maxNotices + 2))
+	g.Expect(lines[0]).To(Equal("error: a sidecar crashed"))
+	g.Expect(lines[maxNotices]).To(Equal("and 5 more"))
+}
+
+func TestServerFlagsAreFoundAmongASuitesOwn(t *testing.T) {
+	g := NewWithT(t)
+
+	flags, serves := parseServerFlags(strings.Fields(
+		"--profiling --secure-port=1 --v 2 --etcd-servers=e --secure-port 2 --tls-cert-file=c --feature-gates=A=true"))
+
+	g.Expect(serves).To(BeTrue())
+	g.Expect(flags).To(Equal(serverFlags{
+		bindAddress: "0.0.0.0", port: "2", certDir: "/var/run/kubernetes", tlsCertFile: "c", etcdServers: "e",
+	}))
+	for _, args := range []string{"--help", "--version", "--etcd-servers=e -h"} {
+		_, serves = parseServerFlags(strings.Fields(args))
+		g.Expect(serves).To(BeFalse(), args)
+	}
+}

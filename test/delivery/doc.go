@@ -1,0 +1,2 @@
+// Package delivery tests install, wrap and up through the built binary.
+package delivery
