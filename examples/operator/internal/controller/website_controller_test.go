@@ -1,0 +1,111 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	examplev1 "github.com/envtest-gc/envtest-gc/examples/operator/api/v1"
+)
+
+// get returns a function for Eventually that reads obj again.
+func get(ctx context.Context, obj client.Object) func() error {
+	return func() error { return k8sClient.Get(ctx, client.ObjectKeyFromObject(obj), obj) }
+}
+
+// why returns a description for a Gomega assertion. Gomega calls it only on failure.
+func why(ctx context.Context, obj client.Object) func() string {
+	return func() string {
+		text, err := gc.Explain(ctx, obj)
+		if err != nil {
+			return err.Error()
+		}
+		return text
+	}
+}
+
+var _ = Describe("Deleting a Website", func() {
+	var (
+		namespace *corev1.Namespace
+		site      *examplev1.Website
+		content   *corev1.ConfigMap
+
+		beGone     = MatchError(apierrors.IsNotFound, "IsNotFound")
+		foreground = client.PropagationPolicy(metav1.DeletePropagationForeground)
+	)
+
+	BeforeEach(func(ctx SpecContext) {
+		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
+		Expect(k8sClient.Create(ctx, namespace)).To(Succeed())
+
+		name := metav1.ObjectMeta{Namespace: namespace.Name, Name: "shop"}
+		site = &examplev1.Website{ObjectMeta: name, Spec: examplev1.WebsiteSpec{HTML: "<h1>Shop</h1>"}}
+		content = &corev1.ConfigMap{ObjectMeta: name}
+		Expect(k8sClient.Create(ctx, site)).To(Succeed())
+		Eventually(get(ctx, content)).Should(Succeed())
+		Expect(dns.Has(Host(site))).To(BeTrue())
+	})
+
+	It("removes its record and its content", func(ctx SpecContext) {
+		Expect(k8sClient.Delete(ctx, site)).To(Succeed())
+
+		// Eventually waits for the reconciler, and Settle for the collector.
+		Eventually(get(ctx, site)).Should(beGone, why(ctx, site))
+		Expect(gc.Settle(ctx)).To(Succeed())
+
+		Expect(get(ctx, content)()).To(beGone, why(ctx, content))
+		Expect(dns.Has(Host(site))).To(BeFalse())
+	})
+
+	It("keeps its content when that is orphaned", func(ctx SpecContext) {
+		Expect(k8sClient.Delete(ctx, site, client.PropagationPolicy(metav1.DeletePropagationOrphan))).To(Succeed())
+
+		Eventually(get(ctx, site)).Should(beGone, why(ctx, site))
+		Expect(gc.Settle(ctx)).To(Succeed())
+
+		Expect(get(ctx, content)()).To(Succeed(), why(ctx, content))
+		Expect(content.OwnerReferences).To(BeEmpty())
+	})
+
+	It("withdraws the record before the content has gone", func(ctx SpecContext) {
+		Expect(gc.Pause(ctx)).To(Succeed())
+		DeferCleanup(gc.Resume)
+
+		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
+
+		Eventually(dns.Has).WithArguments(Host(site)).Should(BeFalse())
+		Expect(get(ctx, content)()).To(Succeed())
+	})
+
+	It("happens with its namespace", func(ctx SpecContext) {
+		Expect(k8sClient.Delete(ctx, namespace)).To(Succeed())
+
+		Eventually(get(ctx, namespace)).Should(beGone, why(ctx, namespace))
+		Expect(dns.Has(Host(site))).To(BeFalse())
+	})
+
+	It("hangs on a dependent's finalizer, and the failure says so", func(ctx SpecContext) {
+		backup := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{
+			Namespace:       namespace.Name,
+			Name:            "backup",
+			Finalizers:      []string{"example.com/hold"},
+			OwnerReferences: content.OwnerReferences,
+		}}
+		Expect(k8sClient.Create(ctx, backup)).To(Succeed())
+		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
+		Expect(gc.Settle(ctx)).To(Succeed())
+
+		failure := InterceptGomegaFailure(func() {
+			Eventually(get(ctx, site)).WithTimeout(50*time.Millisecond).Should(beGone, why(ctx, site))
+		})
+
+		GinkgoWriter.Println(failure)
+		Expect(failure).To(MatchError(And(ContainSubstring("/backup"), ContainSubstring("example.com/hold"))))
+	})
+})
