@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Runs an unedited suite under "wrap" with "ginkgo -p", and two copies of it with "go test -p".
+# Needs $KUBEBUILDER_ASSETS.
+set -euo pipefail
+envtest_gc=$(realpath "${1:?usage: hack/check-parallel.sh PATH-OF-ENVTEST-GC}")
+cd "$(dirname "$0")/../test/delivery/testdata"
+
+copy=$(mktemp -d copy-XXXXXX)
+trap 'rm -rf "$copy"' EXIT
+cp plain/*.go "$copy"
+
+"$envtest_gc" wrap -- go test -p 2 -count=1 -vet=off ./plain "./$copy"
+"$envtest_gc" wrap -- go run github.com/onsi/ginkgo/v2/ginkgo --procs=2 --vet=off ./plain
