@@ -20,7 +20,6 @@ archives:
     format_overrides:
       - goos: windows
         formats: [zip]
-    files: [LICENSE, README.md]
 
 checksum:
   name_template: checksums.txt

@@ -10,4 +10,5 @@ trap 'rm -rf "$copy"' EXIT
 cp plain/*.go "$copy"
 
 "$envtest_gc" wrap -- go test -p 2 -count=1 -vet=off ./plain "./$copy"
-"$envtest_gc" wrap -- go run github.com/onsi/ginkgo/v2/ginkgo --procs=2 --vet=off ./plain
+ginkgo=$(go list -m -f '{{.Path}}/ginkgo@{{.Version}}' github.com/onsi/ginkgo/v2)
+"$envtest_gc" wrap -- go run "$ginkgo" --procs=2 --vet=off ./plain

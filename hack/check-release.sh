@@ -56,3 +56,7 @@ GORELEASER_CURRENT_TAG=$version goreleaser release --skip=publish --config "$wor
 mkdir "$work/archive"
 tar -xzf dist/envtest-gc_*.tar.gz -C "$work/archive"
 main_job "$work/archive/envtest-gc"
+
+echo "== the same suite under wrap, with no binary installed"
+env -u TEST_ASSET_ENVTEST_GC KUBEBUILDER_ASSETS="$control_plane" \
+	"$work/archive/envtest-gc" wrap -- go -C "$work/operator" test -count=1 -vet=off .
