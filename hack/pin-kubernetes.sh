@@ -37,6 +37,15 @@ for dir in "${modules[@]}"; do
 	[[ $dir != examples ]] || edits+=(-droprequire=k8s.io/kubernetes)
 	go -C "$dir" mod edit "${edits[@]}"
 	go -C "$dir" mod tidy
+	if [[ $dir != examples ]]; then
+		# tidy drops a staging module that nothing imports, which breaks "go list -m all" and editors.
+		for module in $(staging_modules "$new"); do
+			[[ -z $(requires "$dir/go.mod" "$module") ]] || continue
+			echo "Keeping $module in $dir/go.mod; without a blank import, go mod tidy will drop it." >&2
+			go -C "$dir" mod edit "-require=$module@$staging_version"
+		done
+		go -C "$dir" list -mod=mod -m all >/dev/null
+	fi
 
 	for pin in "${pins[@]}"; do
 		chosen=$(requires "$dir/go.mod" "${pin%@*}")
@@ -45,10 +54,6 @@ for dir in "${modules[@]}"; do
 			exit 1
 		fi
 	done
-	if ! go -C "$dir" list -m all >/dev/null; then
-		echo "go mod tidy dropped a staging module from $dir/go.mod: add a blank import of it to the pins.go there" >&2
-		exit 1
-	fi
 done
 
 echo "Pinned Kubernetes $version. Run \"make test\", and look over these mentions of $previous:"
