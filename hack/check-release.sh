@@ -22,7 +22,7 @@ echo "== go get, beside controller-runtime $oldest"
 mkdir "$work/operator" && cd "$work/operator"
 go mod init example.com/operator
 echo 'package operator; import _ "sigs.k8s.io/controller-runtime/pkg/envtest"' >operator.go
-go get "sigs.k8s.io/controller-runtime@$oldest"
+go mod edit -require="sigs.k8s.io/controller-runtime@$oldest"
 go mod tidy
 kubernetes_modules() { go list -m all | grep -E '^(sigs\.)?k8s\.io/'; }
 before=$(kubernetes_modules)
@@ -50,7 +50,10 @@ main_job "$work/gobin/envtest-gc"
 echo "== release archive"
 cd "$work/repository"
 sed -e "s/goos: \[.*/goos: [$(go env GOOS)]/" -e "s/goarch: \[.*/goarch: [$(go env GOARCH)]/" .goreleaser.yaml >"$work/goreleaser.yaml"
+# goreleaser takes the project's name from the remote, and with --skip=publish does not call it.
+unset GIT_CONFIG_COUNT
 git remote set-url origin "https://$module"
+goreleaser check
 GORELEASER_CURRENT_TAG=$version goreleaser release --skip=publish --config "$work/goreleaser.yaml"
 (cd dist && shasum -a 256 --check checksums.txt)
 mkdir "$work/archive"
