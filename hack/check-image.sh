@@ -15,12 +15,11 @@ if [[ ${1:-} != --inside ]]; then
 fi
 work=$2 image=$2/image
 
-# What an engine adds to a container. The route leads nowhere, but kube-apiserver wants one.
+# What an engine adds to a container. There is no default route, as on a laptop that is offline.
 ip link set lo up
 ip link add eth0 type veth peer name host0
 ip address add 172.17.0.2/16 dev eth0
 ip link set eth0 up && ip link set host0 up
-ip route add default via 172.17.0.1
 mkdir -p "$image/proc" "$image/dev/shm"
 mount -t proc proc "$image/proc"
 mount -t tmpfs -o size=64m shm "$image/dev/shm"
@@ -67,7 +66,7 @@ echo 'check-token,admin,1,system:masters' >"$work/tokens"
 openssl genrsa -out "$work/sa.key" 2048 2>/dev/null
 "$bin/etcd" --data-dir="$work/etcd" --unsafe-no-fsync &>/dev/null &
 "$bin/kube-apiserver" --etcd-servers=http://localhost:2379 --cert-dir="$work/certs" --secure-port=7443 \
-	--token-auth-file="$work/tokens" --service-account-issuer=https://localhost \
+	--advertise-address=172.17.0.2 --token-auth-file="$work/tokens" --service-account-issuer=https://localhost \
 	--service-account-key-file="$work/sa.key" --service-account-signing-key-file="$work/sa.key" &>/dev/null &
 until [[ -s $work/certs/apiserver.key ]]; do
 	kill -0 $!

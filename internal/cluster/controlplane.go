@@ -52,6 +52,9 @@ func startControlPlane(ctx context.Context, dir string, opts Options) (*rest.Con
 	}
 	plane.APIServer.Port = port
 	plane.APIServer.Configure().Set("bind-address", opts.BindAddress.String())
+	// Otherwise the server looks for a default route, and fails offline. The address is only for
+	// Pods, and none run here.
+	plane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
 
 	if err := plane.Start(); err != nil {
 		if etcdStarted := plane.APIServer.EtcdURL != nil; etcdStarted {
