@@ -1,0 +1,65 @@
+package harness
+
+import (
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Control is a sidecar's control server, as a client in any language finds it.
+type Control struct {
+	Address, Token string
+	Fixture        *Fixture
+}
+
+// Control reads the sidecar's Lease.
+func (f *Fixture) Control() Control {
+	f.Helper()
+	lease, err := f.Typed.CoordinationV1().Leases(metav1.NamespaceSystem).Get(f.Ctx, "envtest-gc", metav1.GetOptions{})
+	f.Must(err)
+	return Control{Address: lease.Annotations["envtest-gc.io/address"], Token: lease.Annotations["envtest-gc.io/token"], Fixture: f}
+}
+
+// Try makes one request.
+func (c Control) Try(method, path, body string) (status int, answer string, err error) {
+	req, err := http.NewRequestWithContext(c.Fixture.Ctx, method, c.Address+path, strings.NewReader(body))
+	if err != nil {
+		return 0, "", err
+	}
+	if c.Token != "" {
+		req.Header.Set("Authorization", "Bearer "+c.Token)
+	}
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	read, err := io.ReadAll(resp.Body)
+	return resp.StatusCode, string(read), err
+}
+
+// Call makes a request that must succeed.
+func (c Control) Call(method, path string) string {
+	c.Fixture.Helper()
+	status, answer, err := c.Try(method, path, "")
+	if err != nil || status != http.StatusOK {
+		c.Fixture.Fatalf("%s %s: %d %s %v", method, path, status, answer, err)
+	}
+	return answer
+}
+
+// Metric returns one series of /metrics.
+func (c Control) Metric(series string) float64 {
+	c.Fixture.Helper()
+	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.+)$`).FindStringSubmatch(c.Call(http.MethodGet, "/metrics"))
+	if match == nil {
+		c.Fixture.Fatalf("/metrics has no %s", series)
+	}
+	value, err := strconv.ParseFloat(match[1], 64)
+	c.Fixture.Must(err)
+	return value
+}

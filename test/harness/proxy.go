@@ -1,0 +1,133 @@
+package harness
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"path"
+	"slices"
+	"sync"
+
+	"k8s.io/client-go/rest"
+)
+
+// Proxy stands between a sidecar and the real server, to make watches late and
+// to see or change what passes.
+type Proxy struct {
+	// Config reaches the server through the proxy.
+	Config *rest.Config
+	server *httptest.Server
+
+	mu        sync.Mutex
+	stalls    map[string]chan struct{}
+	requests  []string
+	watches   int
+	intercept func(http.ResponseWriter, *http.Request) (handled bool)
+}
+
+// Proxy starts a proxy that ends with the test.
+func (f *Fixture) Proxy() *Proxy {
+	f.Helper()
+	transport, err := rest.TransportFor(f.Config)
+	f.Must(err)
+	target, err := url.Parse(f.Config.Host)
+	f.Must(err)
+
+	p := &Proxy{stalls: map[string]chan struct{}{}}
+	forward := &httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
+		Transport:     transport,
+		FlushInterval: -1,
+		ErrorLog:      log.New(io.Discard, "", 0),
+		ModifyResponse: func(resp *http.Response) error {
+			if IsWatch(resp.Request) {
+				resp.Body = stallingBody{resp.Body, p, resp.Request}
+			}
+			return nil
+		},
+	}
+	p.server = startTLS(f, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.mu.Lock()
+		p.requests = append(p.requests, r.Method+" "+r.URL.RequestURI())
+		intercept := p.intercept
+		p.mu.Unlock()
+		if intercept != nil && intercept(w, r) {
+			return
+		}
+		if IsWatch(r) {
+			p.countWatch(1)
+			defer p.countWatch(-1)
+		}
+		forward.ServeHTTP(w, r)
+	}))
+	p.Config = &rest.Config{Host: p.server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: certificateOf(p.server)}}
+	return p
+}
+
+// IsWatch reports whether r starts a watch.
+func IsWatch(r *http.Request) bool {
+	return r.URL.Query().Get("watch") == "true"
+}
+
+// Stall holds back the watch events of a kind until release is called.
+func (p *Proxy) Stall(kind Kind) (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	stall := make(chan struct{})
+	p.stalls[kind.Resource().Resource] = stall
+	return sync.OnceFunc(func() { close(stall) })
+}
+
+// Intercept lets handle see each request first. nil ends that.
+func (p *Proxy) Intercept(handle func(http.ResponseWriter, *http.Request) (handled bool)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.intercept = handle
+}
+
+// Cut closes every connection.
+func (p *Proxy) Cut() {
+	p.server.CloseClientConnections()
+}
+
+// Requests returns the method and URL of each request so far.
+func (p *Proxy) Requests() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.requests)
+}
+
+// Watches returns the number of open watches.
+func (p *Proxy) Watches() int {
+	return p.countWatch(0)
+}
+
+func (p *Proxy) countWatch(change int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.watches += change
+	return p.watches
+}
+
+type stallingBody struct {
+	io.ReadCloser
+	proxy   *Proxy
+	request *http.Request
+}
+
+func (b stallingBody) Read(buffer []byte) (int, error) {
+	n, err := b.ReadCloser.Read(buffer)
+	b.proxy.mu.Lock()
+	stall := b.proxy.stalls[path.Base(b.request.URL.Path)]
+	b.proxy.mu.Unlock()
+	if stall != nil {
+		select {
+		case <-stall:
+		case <-b.request.Context().Done():
+		}
+	}
+	return n, err
+}

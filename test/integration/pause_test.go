@@ -1,0 +1,67 @@
+package integration
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	. "github.com/envtest-gc/envtest-gc/test/harness"
+)
+
+func writesOf(proxy *Proxy) []string {
+	return slices.DeleteFunc(proxy.Requests(), func(request string) bool { return strings.HasPrefix(request, "GET ") })
+}
+
+func TestAPausedSidecarWritesNothing(t *testing.T) {
+	f := shared.Fixture(t)
+	proxy := f.Proxy()
+	f.StartGCFor(proxy.Config)
+	owner, claim := f.Create(ConfigMap, "owner"), f.Create(Claim, "claim")
+	for i := range 50 {
+		f.Create(Secret, fmt.Sprint("child-", i), OwnedBy(owner))
+	}
+	doomed := f.InNewNamespace()
+
+	f.Delete(owner, Foreground)
+	f.Must(f.GC.Pause(f.Ctx)) // in mid-cascade
+	writes, children := writesOf(proxy), f.List(Secret)
+	f.Must(f.GC.Pause(f.Ctx))
+	f.Delete(claim, Background)
+	f.Delete(doomed.Namespace, Background)
+
+	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(ContainSubstring("paused")))
+	f.Expect(f.GC.Explain(f.Ctx, claim)).To(ContainSubstring("The sidecar is paused")) // which catches up
+	f.Expect(writesOf(proxy)).To(Equal(writes))
+	f.Expect(f.List(Secret)).To(Equal(children))
+
+	f.Must(f.GC.Resume(f.Ctx))
+	f.Must(f.GC.Resume(f.Ctx))
+	f.Settle()
+	f.ExpectState(Gone, owner, claim, doomed.Namespace)
+}
+
+func TestResumeDecidesFromThePresentState(t *testing.T) {
+	f := given(t)
+	deleted, adopter, waiter := f.Create(ConfigMap, "deleted"), f.Create(ConfigMap, "adopter"), f.Create(ConfigMap, "waiter")
+	adopted := f.Create(Secret, "adopted", OwnedBy(deleted))
+	relenting := f.Create(ConfigMap, "relenting")
+	unspared := f.Create(Secret, "unspared", OwnedBy(relenting))
+	f.Must(f.GC.Pause(f.Ctx))
+	f.Delete(deleted, Background)
+	f.Delete(waiter, Foreground)
+	f.Delete(relenting, Orphan)
+	f.ExpectState(Terminating, waiter, relenting)
+
+	f.SetOwners(adopted, adopter.Reference())
+	latecomer := f.Create(Secret, "latecomer", OwnedBy(waiter), Held)
+	f.Patch(relenting, `metadata: {finalizers: null}`)
+	f.Must(f.GC.Resume(f.Ctx))
+	f.Settle()
+
+	f.ExpectState(Alive, adopted)
+	f.ExpectState(Terminating, waiter, latecomer)
+	f.ExpectState(Gone, unspared)
+}
