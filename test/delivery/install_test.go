@@ -14,8 +14,7 @@ import (
 
 func TestInstallIntoAReadOnlyFolderAsAnOrdinaryUser(t *testing.T) {
 	u := newUser(t)
-	// Not t.TempDir, which only this user may enter.
-	home, err := os.MkdirTemp("/tmp", "install-test-")
+	home, err := os.MkdirTemp("/tmp", "install-test-") //nolint:usetesting // Only this user may enter t.TempDir.
 	u.Expect(err).NotTo(HaveOccurred())
 	dir := u.folderWith(filepath.Join(home, "Application Support"), map[string]string{
 		"etcd": "", "kube-apiserver": "", "envtest-gc": "echo an older version",

@@ -121,15 +121,11 @@ func (u *user) expectNothingLeft() {
 
 // beRefusal matches a failure that is one line, with each of the given texts.
 func beRefusal(texts ...string) OmegaMatcher {
-	matchers := []OmegaMatcher{
-		HaveField("Status", BeNumerically(">", 0)),
-		HaveField("Stdout", BeEmpty()),
-		HaveField("Stderr", MatchRegexp(`^envtest-gc: .+\n$`)),
-	}
+	line := MatchRegexp(`^envtest-gc: .+\n$`)
 	for _, text := range texts {
-		matchers = append(matchers, HaveField("Stderr", ContainSubstring(text)))
+		line = And(line, ContainSubstring(text))
 	}
-	return And(matchers...)
+	return And(HaveField("Status", BeNumerically(">", 0)), HaveField("Stdout", BeEmpty()), HaveField("Stderr", line))
 }
 
 // folderWith makes a folder of shell scripts, by name.
