@@ -20,24 +20,24 @@ ldflags="-s -w -X $stamp.gitVersion=$kubernetes -X $stamp.gitMajor=$major -X $st
 [ $# -gt 0 ] || set -- etcd kube-apiserver
 mkdir -p "$folder"
 for name in "$@"; do
-  case $name in
-    etcd) package=go.etcd.io/etcd/server/v3 usual="about a minute" ;;
-    kube-apiserver) package=k8s.io/kubernetes/cmd/$name usual="5 to 8 minutes" ;;
-    kube-controller-manager) package=k8s.io/kubernetes/cmd/$name usual="2 to 3 minutes" ;;
-    *)
-      echo "unknown program \"$name\": choose from etcd, kube-apiserver, kube-controller-manager" >&2
-      exit 1
-      ;;
-  esac
-  program=$folder/$name$(go env GOEXE)
-  [ ! -x "$program" ] || continue
+	case $name in
+		etcd) package=go.etcd.io/etcd/server/v3 usual="about a minute" ;;
+		kube-apiserver) package=k8s.io/kubernetes/cmd/$name usual="5 to 8 minutes" ;;
+		kube-controller-manager) package=k8s.io/kubernetes/cmd/$name usual="2 to 3 minutes" ;;
+		*)
+			echo "unknown program \"$name\": choose from etcd, kube-apiserver, kube-controller-manager" >&2
+			exit 1
+			;;
+	esac
+	program=$folder/$name$(go env GOEXE)
+	[ ! -x "$program" ] || continue
 
-  echo "Building $name for Kubernetes $kubernetes into $folder. This is done once, and takes $usual on two cores." >&2
-  SECONDS=0
-  # An interrupted build must not leave something that looks finished.
-  trap 'rm -f "$program.$$"' EXIT
-  go build -trimpath -ldflags "$ldflags" -o "$program.$$" "$package"
-  mv "$program.$$" "$program"
-  echo "Built $name in $SECONDS s." >&2
+	echo "Building $name for Kubernetes $kubernetes into $folder. This is done once, and takes $usual on two cores." >&2
+	SECONDS=0
+	# An interrupted build must not leave something that looks finished.
+	trap 'rm -f "$program.$$"' EXIT
+	go build -trimpath -ldflags "$ldflags" -o "$program.$$" "$package"
+	mv "$program.$$" "$program"
+	echo "Built $name in $SECONDS s." >&2
 done
 echo "$folder"

@@ -45,7 +45,8 @@ type explainer struct {
 	actions    map[types.UID][]journal.Action
 	// obstructed are the objects with a problem, and all that wait for them.
 	obstructed sets.Set[*mirror.Object]
-	explained  sets.Set[*mirror.Object]
+	// explained are the objects in the answer so far, and ancestors those above the present one.
+	explained, ancestors sets.Set[*mirror.Object]
 }
 
 func newExplainer(ctx context.Context, facts Facts) *explainer {
@@ -55,6 +56,7 @@ func newExplainer(ctx context.Context, facts Facts) *explainer {
 		dependents: ownership.Dependents(facts.State),
 		actions:    map[types.UID][]journal.Action{},
 		explained:  sets.New[*mirror.Object](),
+		ancestors:  sets.New[*mirror.Object](),
 	}
 	for _, a := range facts.History {
 		e.actions[a.Object.UID] = append(e.actions[a.Object.UID], a)
@@ -81,10 +83,15 @@ func Object(ctx context.Context, facts Facts, query lookup.Query) (Answer, error
 }
 
 func (e *explainer) whyHere(o *mirror.Object) []Finding {
+	if e.ancestors.Has(o) {
+		return []Finding{about(o, causeCycle, " is above: these objects wait for each other", "Remove one of the owner references between them.")}
+	}
 	if e.explained.Has(o) {
 		return []Finding{about(o, causeRepeated, " is explained above", "")}
 	}
 	e.explained.Insert(o)
+	e.ancestors.Insert(o)
+	defer e.ancestors.Delete(o)
 	if o.Terminating() {
 		return e.whyTerminating(o)
 	}

@@ -30,6 +30,7 @@ const (
 	causePaused          Cause = "paused"
 	causeControllerOff   Cause = "controller-off"
 	causePending         Cause = "pending"
+	causeCycle           Cause = "cycle"
 	causeRepeated        Cause = "repeated"
 	causeSkipped         Cause = "skipped"
 )

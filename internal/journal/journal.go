@@ -73,38 +73,63 @@ type Journal struct {
 	mu     sync.Mutex
 	ring   []Action
 	oldest int
-	warned *recent.Map[types.UID, struct{}]
+	warned recent.Set[types.UID]
+	done   recent.Set[effect]
 }
+
+// effect identifies what an action achieves. Upstream often repeats a write
+// before it has seen the first, and the second changes nothing.
+type effect struct {
+	object, owner types.UID
+	verb          Verb
+	finalizer     string
+}
+
+const rememberedEffects = 1000
 
 // New returns an empty journal that logs actions at V(1) and warnings at V(0).
 func New(log logr.Logger) *Journal {
-	return &Journal{log: log, warned: recent.NewMap[types.UID, struct{}](Capacity)}
+	return &Journal{
+		log:    log,
+		warned: recent.NewSet[types.UID](Capacity),
+		done:   recent.NewSet[effect](rememberedEffects),
+	}
 }
 
 // Record notes an action that has just succeeded.
 func (j *Journal) Record(a Action) {
-	a.At = time.Now()
+	isNew, warn := j.store(a)
+	if !isNew {
+		return
+	}
 	actions.WithLabelValues(string(a.Verb)).Inc()
+	if log := j.log.V(1); log.Enabled() {
+		log.Info(a.Summary()+": "+a.Why, "action", string(a.Verb))
+	}
+	if warn {
+		j.log.Info("Warning: " + a.Summary() + ": " + a.Why + ". " + a.Advice)
+	}
+}
 
+// store asks for one warning for each owner that never existed.
+func (j *Journal) store(a Action) (isNew, warn bool) {
 	j.mu.Lock()
+	defer j.mu.Unlock()
+	achieved := effect{object: a.Object.UID, verb: a.Verb, finalizer: a.Finalizer}
+	if a.Verb == ReferenceRemoved {
+		achieved.owner = a.Owner
+	}
+	if !j.done.Add(achieved) {
+		return false, false
+	}
+	a.At = time.Now()
 	if len(j.ring) < Capacity {
 		j.ring = append(j.ring, a)
 	} else {
 		j.ring[j.oldest] = a
 		j.oldest = (j.oldest + 1) % Capacity
 	}
-	_, warned := j.warned.Get(a.Owner)
-	if a.Suspicious {
-		j.warned.Set(a.Owner, struct{}{})
-	}
-	j.mu.Unlock()
-
-	if log := j.log.V(1); log.Enabled() {
-		log.Info(a.Summary()+": "+a.Why, "action", string(a.Verb))
-	}
-	if a.Suspicious && !warned {
-		j.log.Info("Warning: " + a.Summary() + ": " + a.Why + ". " + a.Advice)
-	}
+	return true, a.Suspicious && j.warned.Add(a.Owner)
 }
 
 // Actions returns the history, oldest first.

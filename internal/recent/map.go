@@ -37,3 +37,20 @@ func (m *Map[K, V]) Clone() *Map[K, V] {
 	// previous is never written again, so it can be shared.
 	return &Map[K, V]{limit: m.limit, current: maps.Clone(m.current), previous: m.previous}
 }
+
+// Set is a [Map] of keys alone.
+type Set[K comparable] struct {
+	*Map[K, struct{}]
+}
+
+// NewSet returns an empty set.
+func NewSet[K comparable](limit int) Set[K] {
+	return Set[K]{NewMap[K, struct{}](limit)}
+}
+
+// Add reports whether the key is new, as far as is remembered.
+func (s Set[K]) Add(key K) bool {
+	_, known := s.Get(key)
+	s.Set(key, struct{}{})
+	return !known
+}

@@ -36,7 +36,7 @@ type Ledger struct {
 	mu       sync.Mutex
 	changes  uint64
 	failures map[Request]Failure
-	warned   *recent.Map[Request, struct{}]
+	warned   recent.Set[Request]
 }
 
 // NewLedger returns an empty ledger, which warns of repeated refusals on log.
@@ -45,7 +45,7 @@ func NewLedger(log logr.Logger) *Ledger {
 		log:      log,
 		failed:   make(chan struct{}, 1),
 		failures: map[Request]Failure{},
-		warned:   recent.NewMap[Request, struct{}](rememberedWarnings),
+		warned:   recent.NewSet[Request](rememberedWarnings),
 	}
 }
 
@@ -107,8 +107,7 @@ func (l *Ledger) record(request Request, result outcome, audited bool) {
 func (l *Ledger) warn(request Request, message string) {
 	group := request
 	group.Name = ""
-	if _, warned := l.warned.Get(group); !warned {
-		l.warned.Set(group, struct{}{})
+	if l.warned.Add(group) {
 		l.log.Info(object.Text(fmt.Sprintf("Warning: %s cannot %s %s %s, and keeps trying: %s",
 			request.Controller, request.Verb(), request.Resource, path.Join(request.Namespace, request.Name), message)))
 	}

@@ -55,7 +55,8 @@ func targetOf(path string) Target {
 	default:
 		return target
 	}
-	if len(parts) > 2 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
+	ofNamespace := len(parts) > 2 && target.Resource.Group == "" && (parts[2] == "status" || parts[2] == "finalize")
+	if len(parts) > 2 && parts[0] == "namespaces" && !ofNamespace {
 		target.Namespace, parts = parts[1], parts[2:]
 	}
 	target.Resource.Resource = parts[0]

@@ -22,19 +22,17 @@ import (
 // specsInFile makes a Kubernetes bump that moves or drops specs a failure.
 var specsInFile = map[string]int{"garbage_collector.go": 11, "namespace.go": 9}
 
-func init() {
-	framework.RegisterCommonFlags(flag.CommandLine)
-	framework.RegisterClusterFlags(flag.CommandLine)
-}
-
 func TestUpstreamSpecs(t *testing.T) {
 	kubeconfig := harness.OwnCluster(t).Kubeconfig(t)
 	sidecar := harness.Command(t, "run", "--kubeconfig", kubeconfig, "--controllers=*").AwaitReady()
 	harness.Command(t, "settle", "--kubeconfig", kubeconfig).Success()
 
+	g := gomega.NewWithT(t)
+	flags := flag.NewFlagSet("e2e", flag.ContinueOnError)
+	framework.RegisterCommonFlags(flags)
+	framework.RegisterClusterFlags(flags)
 	// Without a kubeconfig the framework would look for some other cluster.
-	framework.TestContext.KubeConfig = kubeconfig
-	framework.TestContext.Provider = "skeleton"
+	g.Expect(flags.Parse([]string{"--kubeconfig", kubeconfig, "--provider", "skeleton"})).To(gomega.Succeed())
 	framework.AfterReadingAllFlags(&framework.TestContext)
 	suite, reporter := framework.CreateGinkgoConfig()
 	suite.SkipStrings = nil
@@ -59,7 +57,6 @@ func TestUpstreamSpecs(t *testing.T) {
 	gomega.RegisterFailHandler(framework.Fail)
 	ginkgo.RunSpecs(t, "Upstream's specs", suite, reporter)
 
-	g := gomega.NewWithT(t)
 	g.Expect(passed).To(gomega.Equal(specsInFile))
 	t.Logf("The sidecar's log:\n%s", &sidecar.Err)
 }

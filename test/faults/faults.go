@@ -195,10 +195,7 @@ func cutWatches(f *h.Fixture) Staged {
 func compactedHistory(f *h.Fixture) Staged {
 	staged := cutWatches(f)
 	revision := f.Create(h.ConfigMap, "latest").GetResourceVersion()
-	etcd := h.Control{Address: f.Env.ControlPlane.Etcd.URL.String(), Fixture: f}
-	status, answer, err := etcd.Try(http.MethodPost, "/v3/kv/compaction", fmt.Sprintf(`{"revision": %q}`, revision))
-	f.Must(err)
-	f.Expect(status).To(gomega.Equal(http.StatusOK), answer)
+	f.CallEtcd("/v3/kv/compaction", fmt.Sprintf(`{"revision": %q}`, revision))
 	return staged
 }
 

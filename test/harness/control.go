@@ -13,7 +13,7 @@ import (
 // Control is a sidecar's control server, as a client in any language finds it.
 type Control struct {
 	Address, Token string
-	Fixture        *Fixture
+	f              *Fixture
 }
 
 // Control reads the sidecar's Lease.
@@ -21,12 +21,12 @@ func (f *Fixture) Control() Control {
 	f.Helper()
 	lease, err := f.Typed.CoordinationV1().Leases(metav1.NamespaceSystem).Get(f.Ctx, "envtest-gc", metav1.GetOptions{})
 	f.Must(err)
-	return Control{Address: lease.Annotations["envtest-gc.io/address"], Token: lease.Annotations["envtest-gc.io/token"], Fixture: f}
+	return Control{Address: lease.Annotations["envtest-gc.io/address"], Token: lease.Annotations["envtest-gc.io/token"], f: f}
 }
 
 // Try makes one request.
 func (c Control) Try(method, path, body string) (status int, answer string, err error) {
-	req, err := http.NewRequestWithContext(c.Fixture.Ctx, method, c.Address+path, strings.NewReader(body))
+	req, err := http.NewRequestWithContext(c.f.Ctx, method, c.Address+path, strings.NewReader(body))
 	if err != nil {
 		return 0, "", err
 	}
@@ -44,22 +44,33 @@ func (c Control) Try(method, path, body string) (status int, answer string, err 
 
 // Call makes a request that must succeed.
 func (c Control) Call(method, path string) string {
-	c.Fixture.Helper()
-	status, answer, err := c.Try(method, path, "")
+	c.f.Helper()
+	return c.send(method, path, "")
+}
+
+// CallEtcd posts to etcd's JSON gateway.
+func (f *Fixture) CallEtcd(path, body string) {
+	f.Helper()
+	Control{Address: f.Env.ControlPlane.Etcd.URL.String(), f: f}.send(http.MethodPost, path, body)
+}
+
+func (c Control) send(method, path, body string) string {
+	c.f.Helper()
+	status, answer, err := c.Try(method, path, body)
 	if err != nil || status != http.StatusOK {
-		c.Fixture.Fatalf("%s %s: %d %s %v", method, path, status, answer, err)
+		c.f.Fatalf("%s %s: %d %s %v", method, path, status, answer, err)
 	}
 	return answer
 }
 
 // Metric returns one series of /metrics.
 func (c Control) Metric(series string) float64 {
-	c.Fixture.Helper()
+	c.f.Helper()
 	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.+)$`).FindStringSubmatch(c.Call(http.MethodGet, "/metrics"))
 	if match == nil {
-		c.Fixture.Fatalf("/metrics has no %s", series)
+		c.f.Fatalf("/metrics has no %s", series)
 	}
 	value, err := strconv.ParseFloat(match[1], 64)
-	c.Fixture.Must(err)
+	c.f.Must(err)
 	return value
 }
