@@ -5,7 +5,6 @@ linters:
   default: standard
   enable:
     - bodyclose
-    - copyloopvar
     - durationcheck
     - errorlint
     - gocritic
@@ -19,6 +18,9 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    gosec:
+      # Users name the files and commands; the program has no privilege that they lack.
+      excludes: [G204, G304, G703, G709]
     staticcheck:
       dot-import-whitelist:
         - github.com/onsi/ginkgo/v2
@@ -31,7 +33,7 @@ linters:
         linters: [revive]
         text: dot-imports
       - path: _test\.go|harness/
-        linters: [gosec]
+        linters: [gosec, noctx]
 formatters:
   enable: [gofmt, goimports]
   settings:

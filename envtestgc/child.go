@@ -44,7 +44,7 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 		args = append(args, "-v=1")
 	}
 
-	c := &child{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:gosec,noctx // It outlives ctx.
+	c := &child{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // It outlives ctx.
 	ready := make(chan struct{})
 	becomeReady := sync.OnceFunc(func() { close(ready) })
 	c.cmd.Stdout = &lineWriter{onLine: func(line string) {

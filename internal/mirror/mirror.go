@@ -40,8 +40,8 @@ type KindsChange struct {
 	Lost bool
 }
 
-// Observer's functions run under the mirror's lock, so they must not block.
-// Any of them may be nil.
+// Observer is told of changes. Its functions, any of which may be nil, run under
+// the mirror's lock, so they must not block.
 type Observer struct {
 	// OnStart sees the state from which the changes go on.
 	OnStart  func(*State)
