@@ -7,7 +7,9 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -18,6 +20,12 @@ import (
 
 // readyLine is a promise to launchers in every language.
 const readyLine = "envtest-gc ready"
+
+const (
+	startUpGCPercent = 400
+	// startUpTail is how long after readiness the last watches take to open.
+	startUpTail = 100 * time.Millisecond
+)
 
 // serverGoneError lets a launcher tell a normal end of life from a failure.
 type serverGoneError struct{ error }
@@ -66,7 +74,16 @@ gone for good, and with 1 on any other error.`,
 		if *exitOnStdinClose {
 			ctx = untilClosed(ctx, cmd.InOrStdin())
 		}
-		options.OnReady = func() { _, _ = fmt.Fprintln(cmd.OutOrStdout(), readyLine) }
+		// Starting makes much garbage, which is quickest collected in one go at the end.
+		// An idle process would otherwise keep it for minutes.
+		gcPercent := debug.SetGCPercent(startUpGCPercent)
+		options.OnReady = func() {
+			_, _ = fmt.Fprintln(cmd.OutOrStdout(), readyLine)
+			time.AfterFunc(startUpTail, func() {
+				debug.SetGCPercent(gcPercent)
+				debug.FreeOSMemory()
+			})
+		}
 		if err = launcher.Run(ctx, config, options); errors.Is(err, launcher.ErrServerGone) {
 			return serverGoneError{err}
 		}

@@ -3,13 +3,8 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"path/filepath"
-	"time"
-
-	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/envtest-gc/envtest-gc/internal/crdfile"
 	"github.com/envtest-gc/envtest-gc/internal/reaper"
@@ -56,10 +51,7 @@ func Start(ctx context.Context, r *reaper.Reaper, opts Options) (*Cluster, error
 	if err != nil {
 		return nil, err
 	}
-	if err := awaitDefaultNamespace(ctx, config); err != nil {
-		return nil, err
-	}
-	if err := installCRDs(config, opts.CRDs); err != nil {
+	if err := installCRDs(ctx, config, opts.CRDs); err != nil {
 		return nil, err
 	}
 
@@ -77,17 +69,4 @@ func Start(ctx context.Context, r *reaper.Reaper, opts Options) (*Cluster, error
 		return nil, err
 	}
 	return &Cluster{Kubeconfig: kubeconfig, SidecarEnded: ended}, r.RemoveLater(kubeconfig)
-}
-
-func installCRDs(config *rest.Config, crds []*crdfile.CRD) error {
-	for _, crd := range crds {
-		// No Service can answer here, so drop the conversion, as envtest does when it has no webhook.
-		if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil && c.Webhook.ClientConfig.Service != nil {
-			crd.Spec.Conversion = nil
-		}
-	}
-	if _, err := envtest.InstallCRDs(config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: time.Minute}); err != nil {
-		return fmt.Errorf("the server did not accept --crds: %w", err)
-	}
-	return nil
 }

@@ -8,65 +8,107 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/envtest-gc/envtest-gc/internal/admin"
+	"github.com/envtest-gc/envtest-gc/internal/apiserver"
 )
 
-// startControlPlane returns an administrator's config. It uses envtest.ControlPlane rather than
-// Environment, which would obey USE_EXISTING_CLUSTER and so turn a collector on the user's own.
+const (
+	pollInterval = 10 * time.Millisecond
+	// serverName is always in the certificate, so that TLS verifies at any forwarded address.
+	serverName = "localhost"
+)
+
+var loopback = net.IPv4(127, 0, 0, 1)
+
+// startControlPlane starts etcd and kube-apiserver as envtest would, and returns an administrator's
+// config. Importing envtest for this would bring in text/template, which stops the linker from
+// dropping unused methods, and so adds a quarter to every sidecar's resident memory.
 func startControlPlane(ctx context.Context, dir string, opts Options) (*rest.Config, error) {
 	port, err := freePort(ctx, opts.BindAddress, opts.Port)
 	if err != nil {
 		return nil, err
 	}
-	etcdLog, err := os.Create(filepath.Join(dir, "etcd.log"))
+	etcdURL, err := startEtcd(ctx, dir, opts)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = etcdLog.Close() }()
-	serverLog, err := os.Create(filepath.Join(dir, "kube-apiserver.log"))
+
+	address := opts.BindAddress
+	if address.IsUnspecified() {
+		address = loopback
+	}
+	config := &rest.Config{Host: "https://" + net.JoinHostPort(address.String(), port), QPS: -1}
+	args, err := writeCredentials(dir, address, config)
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = serverLog.Close() }()
+	args = append(args,
+		"--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir,
+		"--authorization-mode=RBAC", "--allow-privileged=true", "--disable-admission-plugins=ServiceAccount",
+		"--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer="+config.Host,
+		// Otherwise the server looks for a default route, and fails offline. The address is only
+		// for Pods, and none run here.
+		"--advertise-address="+loopback.String(), "--endpoint-reconciler-type=none")
 
-	timeout := opts.Sidecar.ServerTimeout
-	plane := &envtest.ControlPlane{
-		Etcd: &envtest.Etcd{
-			Path: opts.Etcd, DataDir: filepath.Join(dir, "etcd"), StartTimeout: timeout, Out: etcdLog, Err: etcdLog,
-		},
-		APIServer: &envtest.APIServer{
-			Path: opts.APIServer, CertDir: dir, StartTimeout: timeout, Out: serverLog, Err: serverLog,
-		},
-	}
-	// envtest and the kubeconfig use this address, whatever the server binds to.
-	plane.APIServer.Address = opts.BindAddress.String()
-	if opts.BindAddress.IsUnspecified() {
-		plane.APIServer.Address = "127.0.0.1"
-	}
-	plane.APIServer.Port = port
-	plane.APIServer.Configure().Set("bind-address", opts.BindAddress.String())
-	// Otherwise the server looks for a default route, and fails offline. The address is only for
-	// Pods, and none run here.
-	plane.APIServer.Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
-
-	if err := plane.Start(); err != nil {
-		if etcdStarted := plane.APIServer.EtcdURL != nil; etcdStarted {
-			return nil, startError(opts.APIServer, serverLog.Name(), err)
+	return config, startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
+		conn, err := apiserver.Connect(ctx, config, opts.Sidecar.ServerTimeout)
+		if err != nil {
+			return err
 		}
-		return nil, startError(opts.Etcd, etcdLog.Name(), err)
-	}
-	admin, err := plane.AddUser(envtest.User{Name: "admin", Groups: []string{"system:masters"}}, &rest.Config{QPS: -1})
+		defer conn.Close()
+		return awaitDefaultNamespace(ctx, conn.Client.CoreV1().Namespaces())
+	})
+}
+
+func startEtcd(ctx context.Context, dir string, opts Options) (url string, err error) {
+	port, err := freePort(ctx, loopback, 0)
 	if err != nil {
+		return "", err
+	}
+	address := net.JoinHostPort(loopback.String(), port)
+	url = "http://" + address
+	args := []string{
+		"--data-dir=" + filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls=" + url, "--advertise-client-urls=" + url, "--listen-peer-urls=http://127.0.0.1:0",
+	}
+	return url, startDaemon(ctx, dir, opts.Etcd, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
+		return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+			return err == nil && conn.Close() == nil, nil
+		})
+	})
+}
+
+// writeCredentials returns the server's flags for new keys, and puts their other half in config.
+func writeCredentials(dir string, address net.IP, config *rest.Config) (args []string, err error) {
+	servingCert, servingKey, servingErr := certutil.GenerateSelfSignedCertKey(serverName, []net.IP{loopback, address}, nil)
+	accountKey, accountErr := keyutil.MakeEllipticPrivateKeyPEM()
+	user, userErr := admin.New("admin")
+	if err := errors.Join(servingErr, accountErr, userErr); err != nil {
 		return nil, err
 	}
-	return admin.Config(), nil
+	config.CAData, config.CertData, config.KeyData = servingCert, user.Cert, user.Key
+
+	for flag, content := range map[string][]byte{
+		"tls-cert-file": servingCert, "tls-private-key-file": servingKey, "client-ca-file": user.Cert,
+		"service-account-key-file": accountKey, "service-account-signing-key-file": accountKey,
+	} {
+		path := filepath.Join(dir, flag+".pem")
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			return nil, err
+		}
+		args = append(args, "--"+flag+"="+path)
+	}
+	return args, nil
 }
 
 // freePort returns port, or any port for 0, once it has seen that the server can listen there.
@@ -83,29 +125,10 @@ func freePort(ctx context.Context, address net.IP, port uint16) (string, error) 
 	return free, errors.Join(err, listener.Close())
 }
 
-// startError prefers the program's last words to err, since envtest calls an exit a time-out.
-func startError(program, logFile string, err error) error {
-	output, _ := os.ReadFile(logFile)
-	text := strings.TrimSpace(string(output))
-	if text == "" {
-		return fmt.Errorf("%s did not start: %w", program, err)
-	}
-	return fmt.Errorf("%s exited or was not ready within --server-timeout, and last said: %s",
-		program, text[strings.LastIndexByte(text, '\n')+1:])
-}
-
-// awaitDefaultNamespace is needed because the server makes it after it first reports health.
-func awaitDefaultNamespace(ctx context.Context, config *rest.Config) error {
-	client, err := corev1.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		_, err := client.Namespaces().Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
+// awaitDefaultNamespace is needed because the server makes it after it first reports readiness.
+func awaitDefaultNamespace(ctx context.Context, namespaces corev1.NamespaceInterface) error {
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		_, err := namespaces.Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
 		return err == nil, nil
 	})
-	if err != nil {
-		return fmt.Errorf("the server did not make the default namespace: %w", err)
-	}
-	return nil
 }

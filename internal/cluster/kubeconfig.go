@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -29,10 +28,9 @@ func checkNewFile(path string) error {
 func writeKubeconfig(path string, config *rest.Config) error {
 	content, err := clientcmd.Write(api.Config{
 		Clusters: map[string]*api.Cluster{contextName: {
-			Server:                   strings.TrimSuffix(config.Host, "/"),
+			Server:                   config.Host,
 			CertificateAuthorityData: config.CAData,
-			// envtest's certificate always lists this name, so TLS verifies at any forwarded address.
-			TLSServerName: "localhost",
+			TLSServerName:            serverName,
 		}},
 		AuthInfos:      map[string]*api.AuthInfo{contextName: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
 		Contexts:       map[string]*api.Context{contextName: {Cluster: contextName, AuthInfo: contextName}},

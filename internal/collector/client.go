@@ -40,28 +40,29 @@ func (r resourceClient) Namespace(namespace string) metadata.ResourceInterface {
 }
 
 func (r resourceClient) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
+	var o *metav1.PartialObjectMetadata
+	var err error
 	if ctx.Value(ownerLookup{}) == nil {
-		if recalled := r.c.recall(r.resource.GroupResource(), r.namespace, name); recalled != nil {
-			return recalled, nil
+		o = r.c.recall(r.resource.GroupResource(), r.namespace, name)
+	}
+	if o == nil {
+		if o, err = r.ResourceInterface.Get(r.lifetime, name, options, subresources...); err != nil {
+			return nil, r.vetNotFound(name, err)
 		}
 	}
-	live, err := r.ResourceInterface.Get(r.lifetime, name, options, subresources...)
-	if err != nil {
-		return nil, r.vetNotFound(name, err)
-	}
-	if live.DeletionTimestamp != nil && slices.Contains(live.Finalizers, metav1.FinalizerDeleteDependents) {
+	if o.DeletionTimestamp != nil && slices.Contains(o.Finalizers, metav1.FinalizerDeleteDependents) {
 		if m := r.c.monitorOf(r.resource); m != nil {
-			err = r.c.awaitGraph(r.lifetime, live.UID, mirror.RevisionOf(m.resource, live.ResourceVersion))
+			err = r.c.awaitGraph(r.lifetime, o.UID, mirror.RevisionOf(m.resource, o.ResourceVersion))
 		}
 	}
-	return live, err
+	return o, err
 }
 
 func (r resourceClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, subresources ...string) error {
-	action, known := r.c.describeDelete(r.lifetime, r.resource.GroupResource(), r.namespace, name)
+	record := r.c.describeDelete(r.resource.GroupResource(), r.namespace, name)
 	err := r.ResourceInterface.Delete(r.lifetime, name, options, subresources...)
-	if err == nil && known {
-		r.c.Journal.Record(action)
+	if err == nil {
+		record(r.lifetime)
 	}
 	if apierrors.IsConflict(err) && r.c.wasRecalled(options) {
 		// After a conflict upstream would repeat the delete with the same policy.
@@ -71,6 +72,7 @@ func (r resourceClient) Delete(_ context.Context, name string, options metav1.De
 }
 
 func (r resourceClient) Patch(_ context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
+	r.c.stopRecalling(r.resource.GroupResource(), r.namespace, name)
 	record := r.c.describePatch(r.resource.GroupResource(), r.namespace, name)
 	patched, err := r.ResourceInterface.Patch(r.lifetime, name, patchType, patch, options, subresources...)
 	if err != nil {

@@ -49,7 +49,7 @@ type Collector struct {
 	endAttach   func()
 	masks       map[types.UID]*mask
 	departed    map[schema.GroupResource]*discovery.Resource
-	recalled    map[types.UID]string // the resource version at which each was answered from the mirror
+	recalled    map[types.UID]string // objects to be read live, with the resource version last recalled
 	lastUnknown uint64               // the last revision to name an owner that the mirror did not know
 }
 

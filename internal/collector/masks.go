@@ -138,7 +138,7 @@ func (c *Collector) catchUp(ctx context.Context, revision uint64) error {
 }
 
 // awaitGraph waits until the graph knows of a foreground deletion that a worker
-// has just read from the server. Otherwise the worker could take a dependent
+// has just read. Otherwise the worker could take a dependent
 // for childless, or miss a cycle, and the owner would go too soon or never.
 func (c *Collector) awaitGraph(ctx context.Context, uid types.UID, revision uint64) error {
 	if err := c.catchUp(ctx, revision); err != nil {

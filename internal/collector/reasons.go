@@ -25,20 +25,22 @@ func (c *Collector) ownersOf(resource schema.GroupResource, namespace, name stri
 	return o, owners
 }
 
-func (c *Collector) describeDelete(ctx context.Context, resource schema.GroupResource, namespace, name string) (action journal.Action, known bool) {
+// describeDelete returns the function that records a deletion.
+func (c *Collector) describeDelete(resource schema.GroupResource, namespace, name string) func(context.Context) {
 	o, owners := c.ownersOf(resource, namespace, name)
-	// An owner that looks alive, or as if it never was, may be only a late watch.
-	doubtful := func(owner ownership.Owner) bool {
-		return owner.Broken() || owner.Status == ownership.Exists && !owner.Object.WaitsOn(metav1.FinalizerDeleteDependents)
+	return func(ctx context.Context) {
+		if len(owners) == 0 {
+			return
+		}
+		// An owner that looks alive, or as if it never was, may be only a late watch.
+		doubtful := func(owner ownership.Owner) bool {
+			return owner.Status != ownership.Deleted && (owner.Status != ownership.Exists || !owner.Object.WaitsOn(metav1.FinalizerDeleteDependents))
+		}
+		if slices.ContainsFunc(owners, doubtful) && c.Mirror.Sync(ctx) == nil {
+			c.Mirror.Read(func(state *mirror.State) { owners = ownership.Owners(state, o) })
+		}
+		c.Journal.Record(because(journal.Deleted, o, owners[max(0, slices.IndexFunc(owners, ownership.Owner.Broken))]))
 	}
-	if (len(owners) == 0 || slices.ContainsFunc(owners, doubtful)) && c.Mirror.Sync(ctx) == nil {
-		o, owners = c.ownersOf(resource, namespace, name)
-	}
-	if len(owners) == 0 {
-		return journal.Action{}, false
-	}
-	action = because(journal.Deleted, o, owners[max(0, slices.IndexFunc(owners, ownership.Owner.Broken))])
-	return action, true
 }
 
 // describePatch returns the function that records what a patch turned out to do.

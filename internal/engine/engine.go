@@ -73,7 +73,7 @@ func (e *Engine) Wait() error {
 	_ = e.switching.Acquire(context.Background(), 1) // Never released: no session may follow.
 	if s := e.session.Load(); s != nil {
 		s.stop()
-		s.gate.Interrupt(0)
+		s.gate.Abort()
 	}
 	e.running.Wait()
 	return context.Cause(e.lifetime)

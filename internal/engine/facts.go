@@ -12,7 +12,7 @@ const (
 	// inspectionPatience is how long a question waits for work under way.
 	inspectionPatience = time.Second
 	// hungAfter is the age from which a request is worth a mention.
-	hungAfter = 500 * time.Millisecond
+	hungAfter = 250 * time.Millisecond
 )
 
 // Inspect returns facts that take in all earlier writes and, unless that takes

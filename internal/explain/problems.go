@@ -28,9 +28,17 @@ func (p problem) clause(subject string) string {
 }
 
 func (e *explainer) indexProblems() {
-	var problems []problem
-	failed := sets.New[requests.Request]()
+	problems := map[requests.Request]problem{}
+	for _, pending := range e.Unanswered {
+		problems[pending.Request] = problem{
+			Request: pending.Request, cause: causeUnanswered,
+			detail: "the server has not answered yet", advice: "An admission webhook may be hanging.",
+		}
+	}
 	for _, f := range e.Failures {
+		if _, hangs := problems[f.Request]; hangs && f.Transient {
+			continue // That says more than a conflict or an interruption does.
+		}
 		p := problem{Request: f.Request, cause: causeRequestFailed, detail: f.Message, advice: "The sidecar keeps trying."}
 		switch {
 		case strings.Contains(f.Message, "admission webhook"):
@@ -38,21 +46,12 @@ func (e *explainer) indexProblems() {
 		case strings.Contains(f.Message, "webhook"):
 			p.cause, p.advice = causeWebhook, "Is the webhook's server running? Start it, or delete the webhook's configuration."
 		}
-		failed.Insert(f.Request)
-		problems = append(problems, p)
-	}
-	for _, pending := range e.Unanswered {
-		if !failed.Has(pending.Request) {
-			problems = append(problems, problem{
-				Request: pending.Request, cause: causeUnanswered,
-				detail: "the server has not answered yet", advice: "An admission webhook may be hanging.",
-			})
-		}
+		problems[f.Request] = p
 	}
 
 	e.problems = map[requests.Target][]problem{}
 	e.obstructed = sets.New[*mirror.Object]()
-	for _, p := range problems {
+	for _, p := range slices.SortedFunc(maps.Values(problems), func(a, b problem) int { return requests.Compare(a.Request, b.Request) }) {
 		target := p.Target
 		if target.Name == "" { // Only a namespace's deletion works on collections.
 			target = requests.Target{Resource: mirror.Namespaces, Name: p.Namespace}

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	concurrentLists = 16
+	// concurrentLists keeps the server busy without queueing the controllers' requests behind ours.
+	concurrentLists = 8
 	listTimeout     = time.Minute
 	// foreignListPatience is how long the other kinds wait for a list that
 	// depends on a webhook or on another server.
@@ -59,15 +60,26 @@ func (m *Mirror) startFeed(resource *discovery.Resource) {
 		cancel()
 	}
 	m.feeds[key], m.state.kinds[key] = f, f.kind
-	m.running.Go(func() { m.runFeed(ctx, f) })
+
+	// First lists begin in discovery's order, which has the most used kinds first.
+	previous, begun := m.lastBegun, make(chan struct{})
+	m.lastBegun = begun
+	m.running.Go(func() {
+		begin := sync.OnceFunc(func() { close(begun) })
+		defer begin()
+		if previous != nil {
+			<-previous
+		}
+		m.runFeed(ctx, f, begin)
+	})
 }
 
-func (m *Mirror) runFeed(ctx context.Context, f *feed) {
+func (m *Mirror) runFeed(ctx context.Context, f *feed, onList func()) {
 	watches.Inc()
 	defer watches.Dec()
 	backoff, mustList := feedBackoff, true
 	for {
-		if !mustList || m.list(ctx, f, f.stream, func() bool { return true }) {
+		if !mustList || m.list(ctx, f, f.stream, func() bool { onList(); return true }) {
 			started := time.Now()
 			err := m.watch(ctx, f)
 			// A watch goes on from where it was cut, or where a starting cache refused it.

@@ -28,8 +28,9 @@ func StartCompanion(stderr *os.File, args ...string) (*Companion, error) {
 	}
 	defer func() { _ = stdin.Close() }()
 
+	cmd := Detached(self, args...)
 	// The name is fixed because the binary may be running under kube-apiserver's.
-	cmd := &exec.Cmd{Path: self, Args: append([]string{"envtest-gc"}, args...), Stdin: stdin, SysProcAttr: detached()}
+	cmd.Args[0], cmd.Stdin = "envtest-gc", stdin
 	if stderr != nil {
 		cmd.Stderr = stderr
 	}
@@ -44,4 +45,9 @@ func StartCompanion(stderr *os.File, args ...string) (*Companion, error) {
 func (c *Companion) Close() error {
 	_ = c.Pipe.Close()
 	return c.cmd.Wait()
+}
+
+// Detached returns a command that signals to this process's group do not reach.
+func Detached(path string, args ...string) *exec.Cmd {
+	return &exec.Cmd{Path: path, Args: append([]string{path}, args...), SysProcAttr: detached()}
 }

@@ -28,7 +28,8 @@ var (
 type Identity struct {
 	// Controller is the name that users know.
 	Controller string
-	// ServiceAccount, in kube-system, is impersonated unless it is empty.
+	// ServiceAccount, in kube-system, is impersonated in writes, unless it is
+	// empty. Reads pass no admission, and are quicker as the administrator.
 	ServiceAccount string
 	// Audited is whether its failures are kept in the ledger.
 	Audited bool
@@ -56,7 +57,8 @@ type Pending struct {
 
 type flight struct {
 	Pending
-	cancel context.CancelCauseFunc
+	audited bool
+	cancel  context.CancelCauseFunc
 }
 
 // NewGate returns an open gate to a server whose URLs start with pathPrefix.
@@ -66,26 +68,22 @@ func NewGate(next http.RoundTripper, pathPrefix string, ledger *Ledger) *Gate {
 
 // Client returns a client for one controller. It cannot watch.
 func (g *Gate) Client(id Identity) *http.Client {
-	next := g.next
+	writer := g.next
 	if id.ServiceAccount != "" {
 		// The server adds a service account's groups, and RBAC has its role.
 		user := transport.ImpersonationConfig{UserName: "system:serviceaccount:kube-system:" + id.ServiceAccount}
-		next = transport.NewImpersonatingRoundTripper(user, next)
+		writer = transport.NewImpersonatingRoundTripper(user, g.next)
 	}
-	return &http.Client{Transport: &gated{gate: g, id: id, next: next}}
+	return &http.Client{Transport: &gated{gate: g, id: id, writer: writer}}
 }
 
 // Close refuses new requests and abandons reads. Writes under way run to their
 // end, since an abandoned write may still land: [Gate.Drained] waits for them.
 func (g *Gate) Close() {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	g.closed = true
-	for f := range g.open {
-		if !f.isWrite() {
-			f.cancel(errClosed)
-		}
-	}
+	g.mu.Unlock()
+	g.cancel(errClosed, func(f *flight) bool { return !f.isWrite() })
 }
 
 // Drained waits until no write is under way.
@@ -93,13 +91,23 @@ func (g *Gate) Drained(ctx context.Context) error {
 	return g.writes.Idle(ctx)
 }
 
-// Interrupt makes the requests that are older than age fail, as transient.
+// Abort abandons every request under way, writes too.
+func (g *Gate) Abort() {
+	g.cancel(errClosed, func(*flight) bool { return true })
+}
+
+// Interrupt makes the audited requests that are older than age fail, as
+// transient. The other controllers' creates are not safe to repeat.
 func (g *Gate) Interrupt(age time.Duration) {
+	g.cancel(errInterrupted, func(f *flight) bool { return f.audited && time.Since(f.Since) >= age })
+}
+
+func (g *Gate) cancel(cause error, chosen func(*flight) bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for f := range g.open {
-		if time.Since(f.Since) >= age {
-			f.cancel(errInterrupted)
+		if chosen(f) {
+			f.cancel(cause)
 		}
 	}
 }
@@ -137,9 +145,9 @@ func (g *Gate) enter(f *flight) (leave func(), err error) {
 }
 
 type gated struct {
-	gate *Gate
-	id   Identity
-	next http.RoundTripper
+	gate   *Gate
+	id     Identity
+	writer http.RoundTripper
 }
 
 func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -154,17 +162,20 @@ func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, stopTimer := context.WithTimeout(ctx, requestTimeout)
 	defer stopTimer()
 
-	leave, err := t.gate.enter(&flight{Pending{request, time.Now()}, cancel})
+	leave, err := t.gate.enter(&flight{Pending{request, time.Now()}, t.id.Audited, cancel})
 	if err != nil {
 		return nil, err
 	}
 	defer leave()
-	succeeded := func() {}
-	if t.id.OnWrite != nil && request.isWrite() {
-		succeeded = t.id.OnWrite(request)
+	next, succeeded := t.gate.next, func() {}
+	if request.isWrite() {
+		next = t.writer
+		if t.id.OnWrite != nil {
+			succeeded = t.id.OnWrite(request)
+		}
 	}
 
-	resp, body, err := exchange(t.next, req.WithContext(ctx))
+	resp, body, err := exchange(next, req.WithContext(ctx))
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

@@ -1,7 +1,6 @@
 package requests
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -56,16 +55,11 @@ func (l *Ledger) Changes() uint64 {
 	return l.changes
 }
 
-// Failures returns the current failures in a stable order.
+// Failures returns the current failures.
 func (l *Ledger) Failures() []Failure {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.SortedFunc(maps.Values(l.failures), func(a, b Failure) int {
-		return cmp.Or(
-			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Resource.Resource, b.Resource.Resource),
-			cmp.Compare(a.Name, b.Name), cmp.Compare(a.Method, b.Method), cmp.Compare(a.Controller, b.Controller),
-		)
-	})
+	return slices.Collect(maps.Values(l.failures))
 }
 
 // Failed receives after any new failure. It has one reader.

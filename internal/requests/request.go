@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 
@@ -32,6 +33,14 @@ func (r Request) Verb() string {
 	default:
 		return "update"
 	}
+}
+
+// Compare gives requests a stable order.
+func Compare(a, b Request) int {
+	return cmp.Or(
+		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Resource.Resource, b.Resource.Resource),
+		cmp.Compare(a.Name, b.Name), cmp.Compare(a.Method, b.Method), cmp.Compare(a.Controller, b.Controller),
+	)
 }
 
 func (r Request) isWrite() bool {

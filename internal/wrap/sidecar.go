@@ -18,6 +18,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
 
+	"github.com/envtest-gc/envtest-gc/internal/admin"
 	"github.com/envtest-gc/envtest-gc/internal/process"
 	"github.com/envtest-gc/envtest-gc/internal/reaper"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
@@ -30,7 +31,7 @@ const SidecarCommand = "internal-wrap-sidecar"
 type assignment struct {
 	BindAddress, Port string
 	ServingCert       string
-	Credentials       credentials
+	Credentials       admin.Credentials
 	TestPID           int
 	EtcdArgs          []string
 }

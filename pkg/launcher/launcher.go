@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/util/version"
@@ -26,6 +27,9 @@ import (
 // ErrServerGone is the cause of [Run]'s error when the API server went away
 // and did not come back.
 var ErrServerGone = errors.New("the API server has gone")
+
+// shutdownWatchDelay keeps a second TLS handshake out of the way of the first lists.
+const shutdownWatchDelay = 100 * time.Millisecond
 
 var errDisconnected = errors.New("the API server stopped listening")
 
@@ -103,7 +107,7 @@ func (l *launcher) serve(ctx context.Context) error {
 		return err
 	}
 	e := engine.Start(ctx, config)
-	go func() { stop(cmp.Or(conn.AwaitShutdown(ctx), errDisconnected)) }()
+	time.AfterFunc(shutdownWatchDelay, func() { stop(cmp.Or(conn.AwaitShutdown(ctx), errDisconnected)) })
 	if config.Mirror.Listed(e.Lifetime()) == nil {
 		l.server.SetEngine(e)
 		if !l.wasReady {

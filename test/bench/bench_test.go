@@ -1,6 +1,9 @@
+//go:build linux
+
 package bench
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -9,6 +12,7 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
@@ -42,7 +46,32 @@ type arena struct {
 func newArena(b *testing.B) arena {
 	f := OwnCluster(b).Fixture(b)
 	b.Cleanup(f.Forget)
+	// How much of a program counts as resident depends on how its file got into
+	// the page cache, by up to a tenth. So both are read from the disk again.
+	for _, program := range []string{Binary(), ControllerManager()} {
+		file, err := os.Open(program)
+		f.Must(err)
+		f.Must(errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED), file.Close()))
+	}
 	return arena{f, f.Kubeconfig(b), metadata.NewForConfigOrDie(f.Config)}
+}
+
+func (a arena) start(contender string) *Process {
+	switch contender {
+	case nobody:
+		return nil
+	case sidecar:
+		return Command(a, "run", "--kubeconfig", a.kubeconfig)
+	default:
+		return a.StartControllerManager(a.kubeconfig, contender == tuned)
+	}
+}
+
+func stop(p *Process) {
+	if p != nil {
+		p.End(os.Interrupt)
+	}
+	time.Sleep(rest)
 }
 
 // run starts a contender, and gives it to use once it has made its first deletion.
@@ -53,17 +82,10 @@ func (a arena) run(contender string, use func(p *Process, firstDeletion time.Dur
 	}
 	garbage := a.Create(Secret, Unique("garbage"), Referring(metav1.OwnerReference{APIVersion: "v1", Kind: "ConfigMap", Name: "absent", UID: "absent"}))
 	var p *Process
-	firstDeletion := a.timeUntilGone(garbage, func() {
-		if contender == sidecar {
-			p = Command(a, "run", "--kubeconfig", a.kubeconfig)
-		} else {
-			p = a.StartControllerManager(a.kubeconfig, contender == tuned)
-		}
-	})
+	firstDeletion := a.timeUntilGone(garbage, func() { p = a.start(contender) })
 	time.Sleep(rest)
 	use(p, firstDeletion)
-	p.End(os.Interrupt)
-	time.Sleep(rest)
+	stop(p)
 }
 
 // timeUntilGone times from the start of act to the watch event of o's deletion.
@@ -156,8 +178,14 @@ func (a arena) number(text string) float64 {
 	return value
 }
 
+var pageMB = float64(os.Getpagesize()) / (1 << 20)
+
 func (a arena) residentMB(p *Process) float64 {
-	return a.number(a.procFields(p, "statm")[1]) * float64(os.Getpagesize()) / (1 << 20)
+	return a.number(a.procFields(p, "statm")[1]) * pageMB
+}
+
+func (a arena) privateMB(p *Process) float64 {
+	return a.residentMB(p) - a.number(a.procFields(p, "statm")[2])*pageMB
 }
 
 // cpuMS is the user and system time of a process, which Linux counts in 10 ms.

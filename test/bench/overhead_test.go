@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -38,18 +40,19 @@ func BenchmarkOverhead(b *testing.B) {
 	time.Sleep(10 * time.Second) // The server is busy for a while after it starts.
 	for _, load := range loads {
 		for _, contender := range []string{nobody, sidecar, tuned} {
-			a.run(contender, func(p *Process, _ time.Duration) {
-				ownCPU := func() float64 {
-					if p == nil {
-						return 0
-					}
-					return a.cpuMS(p)
+			p := a.start(contender)
+			time.Sleep(4 * rest)
+			ownCPU := func() float64 {
+				if p == nil {
+					return 0
 				}
-				server, own := a.serverCPUMS(), ownCPU()
-				load.run()
-				load.own.add(contender, ownCPU()-own)
-				load.server.add(contender, a.serverCPUMS()-server)
-			})
+				return a.cpuMS(p)
+			}
+			server, own := a.serverCPUMS(), ownCPU()
+			load.run()
+			load.own.add(contender, ownCPU()-own)
+			load.server.add(contender, a.serverCPUMS()-server)
+			stop(p)
 		}
 		report(b, load.name+": the server's CPU", "ms", load.server, nobody, noTarget)
 		report(b, load.name+": its own CPU", "ms", load.own, tuned, noTarget)

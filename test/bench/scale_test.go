@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -26,7 +28,7 @@ func (a arena) populate(crds int) {
 
 var scaleRows = []struct{ work, unit string }{
 	{"start to first deletion", "ms"}, {"start to all kinds in use", "ms"}, {"memory", "MB"}, {"foreground delete", "ms"},
-	{"namespace", "ms"}, {"idle Settle", "ms"}, {"Settle across a gap", "ms"}, {"graph of all", "ms"},
+	{"namespace", "ms"}, {"idle Settle", "ms"}, {"Settle across a gap", "ms"}, {"graph of all", "ms"}, {"explain of all", "ms"},
 }
 
 func (a arena) measureAtSize() map[string]samples {
@@ -66,6 +68,7 @@ func (a arena) measureAtSize() map[string]samples {
 				}
 				a.settleAndGet(rows["idle Settle"])
 				rows["graph of all"].add(sidecar, timed(func() { control.Call(http.MethodGet, "/graph?output=dot") }))
+				rows["explain of all"].add(sidecar, timed(func() { control.Call(http.MethodGet, "/explain") }))
 			})
 		}
 	}

@@ -1,3 +1,5 @@
+//go:build linux
+
 package bench
 
 import (
@@ -12,17 +14,19 @@ import (
 
 func BenchmarkStart(b *testing.B) {
 	a := newArena(b)
-	start, memory := samples{}, samples{}
-	for range 11 {
+	start, memory, private := samples{}, samples{}, samples{}
+	for range 15 {
 		for _, contender := range []string{sidecar, tuned} {
 			a.run(contender, func(p *Process, firstDeletion time.Duration) {
 				start.add(contender, ms(firstDeletion))
 				memory.add(contender, a.residentMB(p))
+				private.add(contender, a.privateMB(p))
 			})
 		}
 	}
 	report(b, "process start to first deletion", "ms", start, tuned, 0.5)
 	report(b, "resident memory, idle", "MB", memory, tuned, 0.5)
+	report(b, "of that, not mapped from the program's file", "MB", private, tuned, noTarget)
 }
 
 func BenchmarkCascade(b *testing.B) {

@@ -25,7 +25,7 @@ const widgetCRD = "../../internal/crdfile/testdata/widgets.yaml"
 
 func TestUpServesACollectingClusterUntilItIsStopped(t *testing.T) {
 	u, ctx := newUser(t), t.Context()
-	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--crds", widgetCRD))
+	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--crds", widgetCRD, "--crds", widgetCRD))
 	kubeconfig := u.finish(u.command("sh", "-c", up.firstLine+`printf %s "$KUBECONFIG"`)).Stdout
 	u.Expect(os.Stat(kubeconfig)).To(HaveField("Mode()", BeEquivalentTo(0o600)))
 
@@ -76,7 +76,7 @@ func TestKilledUpLeavesNothing(t *testing.T) {
 	u := newUser(t)
 	// A server that never gets ready, beside the real etcd.
 	started := filepath.Join(t.TempDir(), "started")
-	stuck := u.folderWith(t.TempDir(), map[string]string{"kube-apiserver": `[ "$1" = --help ] && exit; : >"$STARTED"; exec "$BINARY" run --kubeconfig - <&4`})
+	stuck := u.folderWith(t.TempDir(), map[string]string{"kube-apiserver": `: >"$STARTED"; exec "$BINARY" run --kubeconfig - <&4`})
 	u.env = append(u.env, "TEST_ASSET_KUBE_APISERVER="+filepath.Join(stuck, "kube-apiserver"), "STARTED="+started, "BINARY="+binary)
 	silent, neverWritten, err := os.Pipe()
 	u.Expect(err).NotTo(HaveOccurred())

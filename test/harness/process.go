@@ -16,6 +16,11 @@ func Binary() string {
 	return os.Getenv("TEST_ASSET_ENVTEST_GC")
 }
 
+// ControllerManager is the path of the kube-controller-manager to compare with.
+func ControllerManager() string {
+	return os.Getenv("TEST_ASSET_KUBE_CONTROLLER_MANAGER")
+}
+
 // Output collects what a process writes. It is safe for concurrent use.
 type Output struct {
 	mu      sync.Mutex
@@ -131,7 +136,7 @@ func (p *Process) Success() string {
 // collector and the namespace controller. Tuned lifts its client's rate limit.
 func (f *Fixture) StartControllerManager(kubeconfig string, tuned bool) *Process {
 	f.Helper()
-	path := os.Getenv("TEST_ASSET_KUBE_CONTROLLER_MANAGER")
+	path := ControllerManager()
 	if path == "" {
 		f.Fatal(`TEST_ASSET_KUBE_CONTROLLER_MANAGER is not set: run this through "make"`)
 	}
