@@ -30,6 +30,7 @@ func (c Control) Try(method, path, body string) (status int, answer string, err 
 	if err != nil {
 		return 0, "", err
 	}
+	req.Header.Set("Accept-Encoding", "identity") // Compression buffers would blur the sidecar's heap.
 	if c.Token != "" {
 		req.Header.Set("Authorization", "Bearer "+c.Token)
 	}

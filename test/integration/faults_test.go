@@ -104,9 +104,14 @@ func TestACRDThatComesAndGoesLeavesNothingBehind(t *testing.T) {
 		}
 		f.Settle()
 	}
-	churn(1)
-	kinds := control.Metric("envtest_gc_watched_kinds")
-	goroutines, heap := control.Metric("go_goroutines"), control.Metric("go_memstats_next_gc_bytes")
+	// Reading the metrics makes the garbage that brings Go's collections on.
+	liveHeap := func() float64 {
+		collections := func() float64 { return control.Metric("go_gc_duration_seconds_count") }
+		f.Eventually(collections).WithPolling(0).Should(BeNumerically(">=", collections()+3))
+		return control.Metric("go_gc_heap_live_bytes")
+	}
+	churn(2)
+	heap, kinds, goroutines := liveHeap(), control.Metric("envtest_gc_watched_kinds"), control.Metric("go_goroutines")
 
 	churn(size(10, 100))
 
@@ -114,8 +119,9 @@ func TestACRDThatComesAndGoesLeavesNothingBehind(t *testing.T) {
 	f.Eventually(func() float64 { return control.Metric("envtest_gc_watched_kinds") }).Should(BeNumerically("<=", kinds))
 	f.Eventually(proxy.Watches).Should(BeNumerically("<=", kinds))
 	f.Eventually(func() float64 { return control.Metric("go_goroutines") }).Should(BeNumerically("<", goroutines+5))
-	// The target of Go's next collection follows the live heap, and reading it makes the garbage that brings one on.
-	f.Eventually(func() float64 { return control.Metric("go_memstats_next_gc_bytes") }).Should(BeNumerically("<", heap*1.25))
+	// The bounded history of actions and deletions accounts for some growth.
+	f.Eventually(liveHeap).Should(BeNumerically("<", heap+1<<20))
+	t.Logf("live heap: %.0f bytes before, %.0f after", heap, liveHeap())
 }
 
 func TestTheControlServerRefusesStrangersAndLargeRequests(t *testing.T) {
