@@ -21,8 +21,12 @@ import (
 
 var readyBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: 10, Cap: 200 * time.Millisecond}
 
-// ErrNoAnswer is the cause when the server was not ready in time.
-var ErrNoAnswer = errors.New("was not ready")
+var (
+	// ErrNoAnswer is the cause when the server was not ready in time.
+	ErrNoAnswer = errors.New("was not ready")
+	// ErrOtherServer is the cause when the server's certificate is not trusted.
+	ErrOtherServer = errors.New("is not the one that the kubeconfig trusts")
+)
 
 // Connection is the sidecar's link to a ready server.
 type Connection struct {
@@ -84,7 +88,7 @@ func (c *Connection) awaitReady(ctx context.Context, timeout time.Duration) erro
 		case apierrors.IsUnauthorized(err):
 			return fmt.Errorf("the server at %s refused the kubeconfig's credentials: use a kubeconfig that was made for this server", c.Config.Host)
 		case errors.As(err, &untrusted):
-			return fmt.Errorf("the server at %s is not the one that the kubeconfig trusts (%w): use a kubeconfig that was made for this server", c.Config.Host, untrusted.Err)
+			return fmt.Errorf("the server at %s %w (%w): use a kubeconfig that was made for this server", c.Config.Host, ErrOtherServer, untrusted.Err)
 		case last == nil || ctx.Err() == nil:
 			last = err
 		}

@@ -72,7 +72,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		case errors.Is(err, errDisconnected):
 			failures = 0
 			log.V(1).Info("The API server stopped listening; waiting for it to come back")
-		case errors.Is(err, apiserver.ErrNoAnswer) && l.wasReady:
+		case l.wasReady && (errors.Is(err, apiserver.ErrNoAnswer) || errors.Is(err, apiserver.ErrOtherServer)):
 			return fmt.Errorf("%w, so there is nothing left to do: %w", ErrServerGone, err)
 		case errors.Is(err, apiserver.ErrNoAnswer):
 			return fmt.Errorf("%w: start it, or allow it more time", err)

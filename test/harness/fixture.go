@@ -96,8 +96,14 @@ func (f *Fixture) Settle() {
 // ExpectCascadeWorks checks that an ordinary deletion cascades and settles.
 func (f *Fixture) ExpectCascadeWorks() {
 	f.Helper()
-	owner := f.Create(ConfigMap, Unique("owner"))
-	child := f.Create(Secret, Unique("child"), OwnedBy(owner))
+	f.ExpectCascade(ConfigMap, Secret)
+}
+
+// ExpectCascade is [Fixture.ExpectCascadeWorks] for the given kinds.
+func (f *Fixture) ExpectCascade(ownerKind, childKind Kind) {
+	f.Helper()
+	owner := f.Create(ownerKind, Unique("owner"))
+	child := f.Create(childKind, Unique("child"), OwnedBy(owner))
 	f.Delete(owner, Foreground)
 	f.Settle()
 	f.ExpectState(Gone, owner, child)

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"crypto/tls"
 	"io"
 	"log"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"sync"
 
 	"k8s.io/client-go/rest"
+	certutil "k8s.io/client-go/util/cert"
 )
 
 // Proxy stands between a sidecar and the real server, to make watches late and
@@ -19,6 +21,7 @@ import (
 type Proxy struct {
 	// Config reaches the server through the proxy.
 	Config *rest.Config
+	f      *Fixture
 	server *httptest.Server
 
 	mu        sync.Mutex
@@ -36,7 +39,7 @@ func (f *Fixture) Proxy() *Proxy {
 	target, err := url.Parse(f.Config.Host)
 	f.Must(err)
 
-	p := &Proxy{stalls: map[string]chan struct{}{}}
+	p := &Proxy{f: f, stalls: map[string]chan struct{}{}}
 	forward := &httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
 		Transport:     transport,
@@ -91,6 +94,21 @@ func (p *Proxy) Intercept(handle func(http.ResponseWriter, *http.Request) (handl
 // Cut closes every connection.
 func (p *Proxy) Cut() {
 	p.server.CloseClientConnections()
+}
+
+// BecomeStranger puts a server with another certificate on the proxy's port.
+func (p *Proxy) BecomeStranger() {
+	p.f.Helper()
+	cert, key, err := certutil.GenerateSelfSignedCertKey("127.0.0.1", nil, nil)
+	p.f.Must(err)
+	pair, err := tls.X509KeyPair(cert, key)
+	p.f.Must(err)
+	closeNow(p.server)
+	listener, err := tls.Listen("tcp", p.server.Listener.Addr().String(), &tls.Config{Certificates: []tls.Certificate{pair}})
+	p.f.Must(err)
+	stranger := &http.Server{ErrorLog: log.New(io.Discard, "", 0)}
+	p.f.Cleanup(func() { _ = stranger.Close() })
+	go func() { _ = stranger.Serve(listener) }()
 }
 
 // Requests returns the method and URL of each request so far.

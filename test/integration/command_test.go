@@ -223,6 +223,18 @@ func TestAServerThatIsNotReadyIsWaitedFor(t *testing.T) {
 	expectRefusal(f, "was not ready within 100ms .*start it", "run", "--kubeconfig", kubeconfigThrough(f, proxy), "--server-timeout=100ms")
 }
 
+// An Environment that is stopped and started again keeps its port, and gets new certificates.
+func TestAnotherServerOnTheSamePortCountsAsGone(t *testing.T) {
+	f := shared.Fixture(t)
+	proxy := f.Proxy()
+	sidecar := Command(t, "run", "--kubeconfig", kubeconfigThrough(f, proxy), "--server-timeout=2m").AwaitReady()
+
+	proxy.BecomeStranger()
+
+	f.Expect(sidecar.Status()).To(Equal(3))
+	f.Expect(sidecar.Err.String()).To(MatchRegexp(`^envtest-gc: the API server has gone.* not the one that the kubeconfig trusts.*\n$`))
+}
+
 func TestAnOldServerGetsAWarning(t *testing.T) {
 	f := shared.Fixture(t)
 	proxy := f.Proxy()

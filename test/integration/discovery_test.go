@@ -9,15 +9,6 @@ import (
 	. "github.com/envtest-gc/envtest-gc/test/harness"
 )
 
-func expectCascadeOf(f *Fixture, kind Kind) {
-	f.Helper()
-	owner := f.Create(kind, Unique("owner"))
-	child := f.Create(kind, Unique("child"), OwnedBy(owner))
-	f.Delete(owner, Foreground)
-	f.Settle()
-	f.ExpectState(Gone, owner, child)
-}
-
 func TestANewCRDIsCollectedEachTimeThatItIsDefined(t *testing.T) {
 	f := given(t)
 	widget := NewKind()
@@ -25,7 +16,7 @@ func TestANewCRDIsCollectedEachTimeThatItIsDefined(t *testing.T) {
 	for _, name := range []string{"Widget", "Widget", "WIDGET"} {
 		widget.Name = name
 		crd := f.InstallCRD(widget)
-		expectCascadeOf(f, widget)
+		f.ExpectCascade(widget, widget)
 		f.Delete(crd, Background)
 		f.AwaitGone(crd)
 		f.AwaitServed(widget, false)
