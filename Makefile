@@ -9,6 +9,8 @@ BENCH ?= .
 SEED ?= 1
 
 export TEST_ASSET_ENVTEST_GC := $(CURDIR)/bin/envtest-gc
+# A busy machine can need more than envtest's 20 s.
+export KUBEBUILDER_CONTROLPLANE_START_TIMEOUT ?= 2m
 # Prefixes for a command that needs a control plane, and a controller manager too.
 WITH_ASSETS = KUBEBUILDER_ASSETS=$${KUBEBUILDER_ASSETS:-$$(hack/control-plane.sh)} && export KUBEBUILDER_ASSETS &&
 WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-manager) && \

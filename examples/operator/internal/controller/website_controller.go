@@ -47,6 +47,10 @@ func (r *WebsiteReconciler) publish(ctx context.Context, site *examplev1.Website
 	content := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: site.Namespace, Name: site.Name}}
 	_, err := controllerutil.CreateOrUpdate(ctx, r.Client, content, func() error {
 		content.Data = map[string]string{"index.html": site.Spec.HTML}
+		if content.UID != "" {
+			// The cached Website may be out of date, and its content orphaned on purpose.
+			return nil
+		}
 		return controllerutil.SetControllerReference(site, content, r.Scheme())
 	})
 	return err
