@@ -3,7 +3,6 @@ export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
 MODULES := . envtestgc test examples
-GOLANGCI_LINT ?= go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 OLD_SERVERS ?= 1.29.4 1.31.4 1.34.3
 BENCH ?= .
 SEED ?= 1
@@ -64,8 +63,8 @@ typecheck: ## Compile every module, and the code that differs between systems fo
 	@for module in $(MODULES); do go -C $$module build ./... || exit; done
 	@hack/check-systems.sh
 
-lint: ## Run golangci-lint on every module
-	@for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run ./...) || exit; done
+lint: ## Run golangci-lint, from PATH, on every module
+	@for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || exit; done
 
 docs: ## Generate the command reference
 	go run ./hack/commandref > docs/commands.md
