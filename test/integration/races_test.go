@@ -68,7 +68,11 @@ func snapshot(f *Fixture, kinds []Kind) map[string]*Object {
 
 func TestRacesOfEightClients(t *testing.T) {
 	eachRace(t, func(t *testing.T, r race) {
-		f := given(t)
+		cluster := shared
+		if *long { // Throwing a control plane away is much quicker than cleaning it.
+			cluster = OwnCluster(t)
+		}
+		f := cluster.Fixture(t).StartGC()
 		random := rand.New(rand.NewPCG(*seed, 0))
 		kinds := []Kind{ConfigMap, Secret, ServiceAccount, Role}
 		rounds, perRound, wrong := size(1, 20), size(80, 1000), 0
@@ -86,7 +90,9 @@ func TestRacesOfEightClients(t *testing.T) {
 			}
 			f.Must(clients.Wait())
 			wrong += r.wrong(f, kinds, pairs...)
-			f.RemoveAll()
+			if *long {
+				f.Forget()
+			}
 		}
 		t.Logf("%d wrong outcomes in %d", wrong, rounds*perRound)
 		f.Expect(wrong).To(BeZero())
