@@ -35,7 +35,7 @@ func Command(args []string) (*exec.Cmd, error) {
 	if _, err := exec.LookPath(args[0]); err != nil {
 		return nil, cannotRun(args[0], err)
 	}
-	return exec.Command(args[0], args[1:]...), nil
+	return exec.Command(args[0], args[1:]...), nil //nolint:noctx // Signals end it, and no context may.
 }
 
 func cannotRun(name string, err error) *ExitError {
