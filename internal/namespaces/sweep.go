@@ -85,6 +85,16 @@ func (n namespaceClient) Get(ctx context.Context, name string, options metav1.Ge
 	return namespace, n.c.Mirror.CatchUp(ctx, revision)
 }
 
+// UpdateStatus also updates its argument. The deleter drops the result and goes
+// on to finalize the argument, which would conflict with this very write.
+func (n namespaceClient) UpdateStatus(ctx context.Context, namespace *corev1.Namespace, options metav1.UpdateOptions) (*corev1.Namespace, error) {
+	updated, err := n.NamespaceInterface.UpdateStatus(ctx, namespace, options)
+	if err == nil {
+		updated.DeepCopyInto(namespace)
+	}
+	return updated, err
+}
+
 func (n namespaceClient) Finalize(ctx context.Context, namespace *corev1.Namespace, options metav1.UpdateOptions) (*corev1.Namespace, error) {
 	finalized, err := n.NamespaceInterface.Finalize(ctx, namespace, options)
 	if err == nil && len(finalized.Spec.Finalizers) == 0 {

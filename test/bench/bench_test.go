@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
@@ -131,12 +132,31 @@ func (a arena) cascade(policy metav1.DeletionPropagation) float64 {
 	return ms(a.timeUntilGone(last, func() { a.Delete(owner, policy) }))
 }
 
-func (a arena) namespaceOfTen() float64 {
+func (a arena) fillNamespace() *Fixture {
 	f := a.InNewNamespace()
 	for i := range 10 {
 		f.Create(ConfigMap, fmt.Sprint("content-", i))
 	}
+	return f
+}
+
+func (a arena) namespaceOfTen() float64 {
+	f := a.fillNamespace()
 	return ms(a.timeUntilGone(f.Namespace, func() { f.Delete(f.Namespace, KindDefault) }))
+}
+
+// namespaceOfTenByHand is the floor: the writes alone, by a client that knows what is there.
+func (a arena) namespaceOfTenByHand() float64 {
+	f := a.fillNamespace()
+	core, name := f.Typed.CoreV1(), f.Namespace.GetName()
+	return ms(a.timeUntilGone(f.Namespace, func() {
+		var namespace corev1.Namespace
+		f.Must(core.RESTClient().Delete().Resource("namespaces").Name(name).Do(f.Ctx).Into(&namespace))
+		f.Must(core.ConfigMaps(name).DeleteCollection(f.Ctx, metav1.DeleteOptions{}, metav1.ListOptions{ResourceVersion: "0"}))
+		namespace.Spec.Finalizers = nil
+		_, err := core.Namespaces().Finalize(f.Ctx, &namespace, metav1.UpdateOptions{})
+		f.Must(err)
+	}))
 }
 
 // settleAndGet alternates an idle Settle with a GET of one object.

@@ -66,6 +66,7 @@ func (a arena) firstCascadeOfANewCRD() float64 {
 }
 
 func BenchmarkNamespace(b *testing.B) {
+	const byHand = "its three writes by hand"
 	a := newArena(b)
 	s := samples{}
 	for contender, count := range map[string]int{sidecar: 31, tuned: 1, stock: 1} {
@@ -75,6 +76,10 @@ func BenchmarkNamespace(b *testing.B) {
 			}
 		})
 	}
+	for range 31 {
+		s.add(byHand, a.namespaceOfTenByHand())
+	}
+	report(b, "namespace with 10 objects", "ms", s, byHand, noTarget)
 	report(b, "namespace with 10 objects", "ms", s, tuned, 0.01)
 	report(b, "namespace with 10 objects", "ms", s, stock, 0.02)
 }

@@ -143,6 +143,20 @@ func TestANamespaceSweepsOnlyTheKindsThatAreInIt(t *testing.T) {
 	f.ExpectState(Gone, f.Namespace)
 }
 
+func TestANamespaceIsFinalizedAtTheFirstAttempt(t *testing.T) {
+	f := shared.Fixture(t)
+	proxy := f.Proxy()
+	f.StartGCFor(proxy.Config)
+
+	f.Delete(f.Namespace, KindDefault)
+	f.Settle()
+
+	var attempts []string
+	f.Expect(proxy.Requests()).To(ContainElement(ContainSubstring("/"+f.Namespace.GetName()+"/finalize"), &attempts))
+	f.Expect(attempts).To(HaveLen(1))
+	f.ExpectState(Gone, f.Namespace)
+}
+
 func TestAnAbsentAPIBlocksNamespacesAndNothingElse(t *testing.T) {
 	f := given(t)
 	api := f.AbsentAPI()
