@@ -31,7 +31,7 @@ func (e *Engine) retryFailures() {
 			return
 		case <-e.ledger.Failed():
 		}
-		for len(e.ledger.Failures()) > 0 && !e.Paused.Load() {
+		for !e.ledger.Clean() && !e.Paused.Load() {
 			failedBy := time.Now()
 			if !wake.After(e.lifetime, retryInterval) {
 				return

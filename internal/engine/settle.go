@@ -117,7 +117,7 @@ func (e *Engine) converge(ctx context.Context) error {
 // what failed again.
 func (e *Engine) retryOnce(ctx context.Context, s *session) (changed bool, err error) {
 	failedBy, before := time.Now(), e.ledger.Changes()
-	if len(e.ledger.Failures()) > 0 { // Let the latest of them reach its timer.
+	if !e.ledger.Clean() { // Let the latest of them reach its timer.
 		if err := e.work.Idle(ctx); err != nil {
 			return false, err
 		}

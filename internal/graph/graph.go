@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/envtest-gc/envtest-gc/internal/lookup"
 	"github.com/envtest-gc/envtest-gc/internal/mirror"
@@ -89,7 +90,7 @@ func around(state *mirror.State, dependents map[types.UID][]*mirror.Object, memb
 			described.Owners = append(described.Owners, Owner{
 				Ref:                owner.Ref,
 				Status:             owner.Status,
-				BlockOwnerDeletion: owner.Reference.BlockOwnerDeletion != nil && *owner.Reference.BlockOwnerDeletion,
+				BlockOwnerDeletion: ptr.Deref(owner.Reference.BlockOwnerDeletion, false),
 				description:        owner.Describe(),
 			})
 		}

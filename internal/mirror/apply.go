@@ -112,7 +112,7 @@ func (m *Mirror) remove(f *feed, o *Object, revision uint64) {
 		return
 	}
 	if o.Is(Namespaces) {
-		m.state.deletedNamespaces.Set(o.Name, struct{}{})
+		m.state.deletedNamespaces.Add(o.Name)
 	}
 	m.undefine(o)
 	m.state.remove(f.kind, o)

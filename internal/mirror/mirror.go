@@ -98,7 +98,7 @@ func New(ctx context.Context, log logr.Logger, config *rest.Config, client *http
 		kinds:             map[schema.GroupResource]*kind{},
 		byUID:             map[types.UID]*Object{},
 		deletedAt:         recent.NewMap[types.UID, uint64](rememberedDeletions),
-		deletedNamespaces: recent.NewMap[string, struct{}](rememberedDeletions),
+		deletedNamespaces: recent.NewSet[string](rememberedDeletions),
 	}
 	return m, nil
 }

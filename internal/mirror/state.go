@@ -24,7 +24,7 @@ type State struct {
 	kinds             map[schema.GroupResource]*kind
 	byUID             map[types.UID]*Object
 	deletedAt         *recent.Map[types.UID, uint64]
-	deletedNamespaces *recent.Map[string, struct{}]
+	deletedNamespaces recent.Set[string]
 	delivered         revisions
 }
 
@@ -135,8 +135,20 @@ func (s *State) DeletedAt(uid types.UID) (revision uint64, deleted bool) {
 
 // NamespaceGone reports whether a namespace was recently seen to go, and has not come back.
 func (s *State) NamespaceGone(name string) bool {
-	_, deleted := s.deletedNamespaces.Get(name)
-	return deleted && s.Get(Namespaces, "", name) == nil
+	return s.deletedNamespaces.Has(name) && s.Get(Namespaces, "", name) == nil
+}
+
+// OccupiedNamespaces yields each namespace that has objects, once for each of their kinds.
+func (s *State) OccupiedNamespaces() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, k := range s.kinds {
+			for namespace := range k.objects {
+				if namespace != "" && !yield(namespace) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (s *State) clone() *State {

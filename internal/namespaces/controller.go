@@ -80,9 +80,9 @@ func (c *Controller) Retry() {
 
 func (c *Controller) queueAll(state *mirror.State) {
 	c.queueTerminating(state)
-	for o := range state.All() {
-		if state.NamespaceGone(o.Namespace) {
-			c.queue.Add(o.Namespace)
+	for name := range state.OccupiedNamespaces() {
+		if state.NamespaceGone(name) {
+			c.queue.Add(name)
 		}
 	}
 }

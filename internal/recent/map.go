@@ -40,7 +40,7 @@ func (m *Map[K, V]) Clone() *Map[K, V] {
 
 // Set is a [Map] of keys alone.
 type Set[K comparable] struct {
-	*Map[K, struct{}]
+	keys *Map[K, struct{}]
 }
 
 // NewSet returns an empty set.
@@ -50,7 +50,18 @@ func NewSet[K comparable](limit int) Set[K] {
 
 // Add reports whether the key is new, as far as is remembered.
 func (s Set[K]) Add(key K) bool {
-	_, known := s.Get(key)
-	s.Set(key, struct{}{})
+	known := s.Has(key)
+	s.keys.Set(key, struct{}{})
 	return !known
+}
+
+// Has reports whether the key is remembered.
+func (s Set[K]) Has(key K) bool {
+	_, known := s.keys.Get(key)
+	return known
+}
+
+// Clone returns an independent copy.
+func (s Set[K]) Clone() Set[K] {
+	return Set[K]{s.keys.Clone()}
 }

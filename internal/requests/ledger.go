@@ -62,6 +62,13 @@ func (l *Ledger) Failures() []Failure {
 	return slices.Collect(maps.Values(l.failures))
 }
 
+// Clean reports whether there is no current failure.
+func (l *Ledger) Clean() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return len(l.failures) == 0
+}
+
 // Failed receives after any new failure. It has one reader.
 func (l *Ledger) Failed() <-chan struct{} {
 	return l.failed
