@@ -137,7 +137,7 @@ func TestANamespaceSweepsOnlyTheKindsThatAreInIt(t *testing.T) {
 
 	for _, request := range proxy.Requests() {
 		if strings.HasPrefix(request, http.MethodDelete) {
-			f.Expect(request).To(MatchRegexp(`/(secrets|events)(\?|$)`))
+			f.Expect(request).To(MatchRegexp(`/secrets(\?|$)`))
 		}
 	}
 	f.ExpectState(Gone, f.Namespace)
