@@ -61,7 +61,7 @@ func (m *Mirror) startFeed(resource *discovery.Resource) {
 	}
 	m.feeds[key], m.state.kinds[key] = f, f.kind
 
-	// First lists begin in discovery's order, which has the most used kinds first.
+	// First lists begin in the order in which their feeds were started.
 	previous, begun := m.lastBegun, make(chan struct{})
 	m.lastBegun = begun
 	m.running.Go(func() {

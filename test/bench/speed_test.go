@@ -14,7 +14,7 @@ import (
 
 func BenchmarkStart(b *testing.B) {
 	a := newArena(b)
-	start, memory, private := samples{}, samples{}, samples{}
+	start, ready, memory, private := samples{}, samples{}, samples{}, samples{}
 	for range 15 {
 		for _, contender := range []string{sidecar, tuned} {
 			a.run(contender, func(p *Process, firstDeletion time.Duration) {
@@ -23,8 +23,13 @@ func BenchmarkStart(b *testing.B) {
 				private.add(contender, a.privateMB(p))
 			})
 		}
+		var p *Process
+		ready.add(sidecar, timed(func() { p = a.start(sidecar).AwaitReady() }))
+		stop(p)
 	}
+	ready[tuned] = start[tuned] // It deletes nothing until it has every kind.
 	report(b, "process start to first deletion", "ms", start, tuned, 0.5)
+	report(b, "process start to every kind listed", "ms", ready, tuned, noTarget)
 	report(b, "resident memory, idle", "MB", memory, tuned, 0.5)
 	report(b, "of that, not mapped from the program's file", "MB", private, tuned, noTarget)
 }
@@ -69,15 +74,18 @@ func BenchmarkNamespace(b *testing.B) {
 	const byHand = "its three writes by hand"
 	a := newArena(b)
 	s := samples{}
-	for contender, count := range map[string]int{sidecar: 31, tuned: 1, stock: 1} {
-		a.run(contender, func(*Process, time.Duration) {
-			for range count {
-				s.add(contender, a.namespaceOfTen())
+	for range 3 {
+		a.run(sidecar, func(*Process, time.Duration) {
+			for range 15 {
+				s.add(sidecar, a.namespaceOfTen())
 			}
 		})
+		for range 15 {
+			s.add(byHand, a.namespaceOfTenByHand())
+		}
 	}
-	for range 31 {
-		s.add(byHand, a.namespaceOfTenByHand())
+	for _, contender := range []string{tuned, stock} {
+		a.run(contender, func(*Process, time.Duration) { s.add(contender, a.namespaceOfTen()) })
 	}
 	report(b, "namespace with 10 objects", "ms", s, byHand, noTarget)
 	report(b, "namespace with 10 objects", "ms", s, tuned, 0.01)
