@@ -79,7 +79,7 @@ func around(state *mirror.State, dependents map[types.UID][]*mirror.Object, memb
 			include(dependent)
 		}
 	}
-	g := Graph{Objects: []Object{}}
+	g := Graph{Objects: make([]Object, 0, len(members))}
 	for i := 0; i < len(members); i++ {
 		o := members[i]
 		described := Object{Ref: o.Ref(), Terminating: o.Terminating(), Finalizers: o.Finalizers}
@@ -121,12 +121,12 @@ func (g Graph) vertices() []*vertex {
 		object.Ref
 		ownership.Status
 	}
-	var all []*vertex
-	byKey := map[key]*vertex{}
+	all := make([]*vertex, 0, len(g.Objects))
+	byKey := make(map[key]*vertex, len(g.Objects))
 	add := func(k key) *vertex {
-		byKey[k] = &vertex{id: len(all), name: k.String()}
-		all = append(all, byKey[k])
-		return byKey[k]
+		v := &vertex{id: len(all), name: k.String()}
+		byKey[k], all = v, append(all, v)
+		return v
 	}
 	for _, o := range g.Objects {
 		v := add(key{o.Ref, ownership.Exists})

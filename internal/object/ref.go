@@ -35,16 +35,23 @@ func (r Ref) SameName(other Ref) bool {
 
 // Compare orders references as a listing shows them.
 func Compare(a, b Ref) int {
-	return cmp.Or(
-		cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name),
-		cmp.Compare(a.Group, b.Group), cmp.Compare(a.UID, b.UID),
-	)
+	switch {
+	case a.Namespace != b.Namespace:
+		return strings.Compare(a.Namespace, b.Namespace)
+	case a.Kind != b.Kind:
+		return strings.Compare(a.Kind, b.Kind)
+	case a.Name != b.Name:
+		return strings.Compare(a.Name, b.Name)
+	default:
+		return cmp.Or(cmp.Compare(a.Group, b.Group), cmp.Compare(a.UID, b.UID))
+	}
 }
 
 // Text spells out line breaks, terminal escapes and other characters that do
 // not print, so that s stays one harmless line.
 func Text(s string) string {
 	var b strings.Builder
+	b.Grow(len(s))
 	for _, r := range s {
 		if strconv.IsPrint(r) {
 			b.WriteRune(r)
