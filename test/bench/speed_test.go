@@ -96,7 +96,7 @@ func BenchmarkManyChildren(b *testing.B) {
 	const count = 2000
 	a := newArena(b)
 	s := samples{}
-	for range 3 {
+	for range 5 {
 		for _, contender := range []string{sidecar, nobody, tuned} {
 			a.run(contender, func(*Process, time.Duration) {
 				f := a.InNewNamespace()
