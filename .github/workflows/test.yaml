@@ -33,5 +33,5 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
-      - run: go test ./internal/process
+      - run: go test ./internal/host/process
       - run: go run ./cmd/envtest-gc version

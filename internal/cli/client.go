@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/envtest-gc/envtest-gc/internal/control"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/control"
 )
 
 // answerGrace lets the sidecar say why it ran out of time before we give up on it.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/envtest-gc/envtest-gc/internal/reaper"
-	"github.com/envtest-gc/envtest-gc/internal/wrap"
+	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 )
 
 const standInCommand = "internal-stand-in"

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/envtest-gc/envtest-gc/internal/assets"
-	"github.com/envtest-gc/envtest-gc/internal/process"
+	"github.com/envtest-gc/envtest-gc/internal/host/assets"
+	"github.com/envtest-gc/envtest-gc/internal/host/process"
 )
 
 func newInstallCommand() *cobra.Command {

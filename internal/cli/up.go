@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/envtest-gc/envtest-gc/internal/assets"
-	"github.com/envtest-gc/envtest-gc/internal/cluster"
-	"github.com/envtest-gc/envtest-gc/internal/crdfile"
-	"github.com/envtest-gc/envtest-gc/internal/process"
-	"github.com/envtest-gc/envtest-gc/internal/reaper"
-	"github.com/envtest-gc/envtest-gc/internal/wrap"
+	"github.com/envtest-gc/envtest-gc/internal/host/assets"
+	"github.com/envtest-gc/envtest-gc/internal/host/cluster"
+	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
+	"github.com/envtest-gc/envtest-gc/internal/host/process"
+	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 )
 
 func newUpCommand() *cobra.Command {

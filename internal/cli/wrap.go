@@ -6,9 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/envtest-gc/envtest-gc/internal/process"
-	"github.com/envtest-gc/envtest-gc/internal/reaper"
-	"github.com/envtest-gc/envtest-gc/internal/wrap"
+	"github.com/envtest-gc/envtest-gc/internal/host/process"
+	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
 

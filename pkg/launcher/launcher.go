@@ -15,13 +15,13 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/envtest-gc/envtest-gc/internal/activity"
-	"github.com/envtest-gc/envtest-gc/internal/apiserver"
-	"github.com/envtest-gc/envtest-gc/internal/control"
-	"github.com/envtest-gc/envtest-gc/internal/controllers"
-	"github.com/envtest-gc/envtest-gc/internal/engine"
-	"github.com/envtest-gc/envtest-gc/internal/journal"
-	"github.com/envtest-gc/envtest-gc/internal/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/control"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
 // ErrServerGone is the cause of [Run]'s error when the API server went away

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/envtest-gc/envtest-gc/internal/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 )
 
 // The values that zero [Options] stand for.

@@ -1,0 +1,72 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"path/filepath"
+
+	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
+	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/pkg/launcher"
+)
+
+// Options describe a cluster.
+type Options struct {
+	// Etcd and APIServer are the paths of the programs.
+	Etcd, APIServer string
+	BindAddress     net.IP
+	// Port is the server's port, or 0 for a free one.
+	Port uint16
+	CRDs []*crdfile.CRD
+	// Kubeconfig is a file to create, or "" for one in a temporary folder.
+	Kubeconfig string
+	// Sidecar's ServerTimeout also bounds the start of etcd and of kube-apiserver.
+	Sidecar launcher.Options
+}
+
+// Cluster is a cluster that is ready.
+type Cluster struct {
+	// Kubeconfig is the absolute path of an administrator's kubeconfig.
+	Kubeconfig string
+	// SidecarEnded delivers the sidecar's result: nil once Start's context has ended.
+	SidecarEnded <-chan error
+}
+
+// Start returns when the cluster collects. The sidecar runs until ctx ends. Everything else
+// stays until r is closed, after an error too.
+func Start(ctx context.Context, r *reaper.Reaper, opts Options) (*Cluster, error) {
+	dir, err := r.TempDir("envtest-gc-up-")
+	if err != nil {
+		return nil, err
+	}
+	kubeconfig, err := filepath.Abs(cmp.Or(opts.Kubeconfig, filepath.Join(dir, "kubeconfig")))
+	if err != nil {
+		return nil, err
+	}
+	if err := checkNewFile(kubeconfig); err != nil {
+		return nil, err
+	}
+	config, err := startControlPlane(ctx, dir, opts)
+	if err != nil {
+		return nil, err
+	}
+	if err := installCRDs(ctx, config, opts.CRDs); err != nil {
+		return nil, err
+	}
+
+	ready, ended := make(chan struct{}), make(chan error, 1)
+	opts.Sidecar.OnReady = func() { close(ready) }
+	go func() { ended <- launcher.Run(ctx, config, opts.Sidecar) }()
+	select {
+	case <-ready:
+	case err := <-ended:
+		return nil, cmp.Or(err, ctx.Err())
+	}
+
+	// Last, so that a script may take the file's presence for readiness.
+	if err := writeKubeconfig(kubeconfig, config); err != nil {
+		return nil, err
+	}
+	return &Cluster{Kubeconfig: kubeconfig, SidecarEnded: ended}, r.RemoveLater(kubeconfig)
+}

@@ -1,0 +1,134 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	certutil "k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/envtest-gc/envtest-gc/internal/host/admin"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+)
+
+const (
+	pollInterval = 10 * time.Millisecond
+	// serverName is always in the certificate, so that TLS verifies at any forwarded address.
+	serverName = "localhost"
+)
+
+var loopback = net.IPv4(127, 0, 0, 1)
+
+// startControlPlane starts etcd and kube-apiserver as envtest would, and returns an administrator's
+// config. Importing envtest for this would bring in text/template, which stops the linker from
+// dropping unused methods, and so adds a quarter to every sidecar's resident memory.
+func startControlPlane(ctx context.Context, dir string, opts Options) (*rest.Config, error) {
+	port, err := freePort(ctx, opts.BindAddress, opts.Port)
+	if err != nil {
+		return nil, err
+	}
+	etcdURL, err := startEtcd(ctx, dir, opts)
+	if err != nil {
+		return nil, err
+	}
+
+	address := opts.BindAddress
+	if address.IsUnspecified() {
+		address = loopback
+	}
+	config := &rest.Config{Host: "https://" + net.JoinHostPort(address.String(), port), QPS: -1}
+	args, err := writeCredentials(dir, address, config)
+	if err != nil {
+		return nil, err
+	}
+	args = append(args,
+		"--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir,
+		"--authorization-mode=RBAC", "--allow-privileged=true", "--disable-admission-plugins=ServiceAccount",
+		"--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer="+config.Host,
+		// Otherwise the server looks for a default route, and fails offline. The address is only
+		// for Pods, and none run here.
+		"--advertise-address="+loopback.String(), "--endpoint-reconciler-type=none")
+
+	return config, startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
+		conn, err := apiserver.Connect(ctx, config, opts.Sidecar.ServerTimeout)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		return awaitDefaultNamespace(ctx, conn.Client.CoreV1().Namespaces())
+	})
+}
+
+func startEtcd(ctx context.Context, dir string, opts Options) (url string, err error) {
+	port, err := freePort(ctx, loopback, 0)
+	if err != nil {
+		return "", err
+	}
+	address := net.JoinHostPort(loopback.String(), port)
+	url = "http://" + address
+	args := []string{
+		"--data-dir=" + filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
+		"--listen-client-urls=" + url, "--advertise-client-urls=" + url, "--listen-peer-urls=http://127.0.0.1:0",
+	}
+	return url, startDaemon(ctx, dir, opts.Etcd, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
+		return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+			return err == nil && conn.Close() == nil, nil
+		})
+	})
+}
+
+// writeCredentials returns the server's flags for new keys, and puts their other half in config.
+func writeCredentials(dir string, address net.IP, config *rest.Config) (args []string, err error) {
+	servingCert, servingKey, servingErr := certutil.GenerateSelfSignedCertKey(serverName, []net.IP{loopback, address}, nil)
+	accountKey, accountErr := keyutil.MakeEllipticPrivateKeyPEM()
+	user, userErr := admin.New("admin")
+	if err := errors.Join(servingErr, accountErr, userErr); err != nil {
+		return nil, err
+	}
+	config.CAData, config.CertData, config.KeyData = servingCert, user.Cert, user.Key
+
+	for flag, content := range map[string][]byte{
+		"tls-cert-file": servingCert, "tls-private-key-file": servingKey, "client-ca-file": user.Cert,
+		"service-account-key-file": accountKey, "service-account-signing-key-file": accountKey,
+	} {
+		path := filepath.Join(dir, flag+".pem")
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			return nil, err
+		}
+		args = append(args, "--"+flag+"="+path)
+	}
+	return args, nil
+}
+
+// freePort returns port, or any port for 0, once it has seen that the server can listen there.
+func freePort(ctx context.Context, address net.IP, port uint16) (string, error) {
+	hostPort := net.JoinHostPort(address.String(), strconv.Itoa(int(port)))
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", hostPort)
+	if err != nil {
+		if call, ok := errors.AsType[*os.SyscallError](err); ok {
+			err = call.Err
+		}
+		return "", fmt.Errorf("cannot listen on %s (%w): choose another --port or --bind-address", hostPort, err)
+	}
+	_, free, err := net.SplitHostPort(listener.Addr().String())
+	return free, errors.Join(err, listener.Close())
+}
+
+// awaitDefaultNamespace is needed because the server makes it after it first reports readiness.
+func awaitDefaultNamespace(ctx context.Context, namespaces corev1.NamespaceInterface) error {
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		_, err := namespaces.Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
+		return err == nil, nil
+	})
+}

@@ -1,0 +1,105 @@
+package collector
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+)
+
+// client is the metadata client that upstream sees.
+type client struct {
+	c *Collector
+	// lifetime stands in for the context.TODO() of upstream's requests.
+	lifetime context.Context
+}
+
+func (cl client) Resource(resource schema.GroupVersionResource) metadata.Getter {
+	return resourceClient{ResourceInterface: cl.c.Metadata.Resource(resource), client: cl, resource: resource}
+}
+
+type resourceClient struct {
+	metadata.ResourceInterface
+	client
+	resource  schema.GroupVersionResource
+	namespace string
+}
+
+func (r resourceClient) Namespace(namespace string) metadata.ResourceInterface {
+	r.ResourceInterface, r.namespace = r.c.Metadata.Resource(r.resource).Namespace(namespace), namespace
+	return r
+}
+
+func (r resourceClient) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
+	var o *metav1.PartialObjectMetadata
+	var err error
+	if ctx.Value(ownerLookup{}) == nil {
+		o = r.c.recall(r.resource.GroupResource(), r.namespace, name)
+	}
+	if o == nil {
+		if o, err = r.ResourceInterface.Get(r.lifetime, name, options, subresources...); err != nil {
+			return nil, r.vetNotFound(name, err)
+		}
+	}
+	if o.DeletionTimestamp != nil && slices.Contains(o.Finalizers, metav1.FinalizerDeleteDependents) {
+		if m := r.c.monitorOf(r.resource); m != nil {
+			err = r.c.awaitGraph(r.lifetime, o.UID, mirror.RevisionOf(m.resource, o.ResourceVersion))
+		}
+	}
+	return o, err
+}
+
+func (r resourceClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, subresources ...string) error {
+	record := r.c.describeDelete(r.resource.GroupResource(), r.namespace, name)
+	err := r.ResourceInterface.Delete(r.lifetime, name, options, subresources...)
+	if err == nil {
+		record(r.lifetime)
+	}
+	if apierrors.IsConflict(err) && r.c.wasRecalled(options) {
+		// After a conflict upstream would repeat the delete with the same policy.
+		return errors.New("it has changed since it was last seen, so it must be read again")
+	}
+	return r.vetNotFound(name, err)
+}
+
+func (r resourceClient) Patch(_ context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
+	r.c.stopRecalling(r.resource.GroupResource(), r.namespace, name)
+	record := r.c.describePatch(r.resource.GroupResource(), r.namespace, name)
+	patched, err := r.ResourceInterface.Patch(r.lifetime, name, patchType, patch, options, subresources...)
+	if err != nil {
+		return nil, r.vetNotFound(name, err)
+	}
+	record(patch, patched)
+	return patched, nil
+}
+
+// vetNotFound lets a 404 through only if the object is really gone. Upstream
+// takes any 404 for that, and would delete the dependents of a living owner
+// whose version has just stopped being served.
+func (r resourceClient) vetNotFound(name string, err error) error {
+	var status apierrors.APIStatus
+	if !apierrors.IsNotFound(err) || !errors.As(err, &status) || requests.SaysObjectIsMissing(status.Status(), name) {
+		return err
+	}
+	if syncErr := r.c.Mirror.Sync(r.lifetime); syncErr != nil {
+		return syncErr
+	}
+	crdGone := false
+	r.c.Mirror.Read(func(state *mirror.State) {
+		resource := r.resource.GroupResource()
+		crdGone = r.c.departed[resource] != nil && state.Get(mirror.CRDs, "", resource.String()) == nil
+	})
+	if crdGone {
+		return err
+	}
+	return fmt.Errorf("%s is not served just now", r.resource)
+}

@@ -1,0 +1,106 @@
+package collector
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
+	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/pkg/discovery"
+)
+
+const (
+	// graphQueue is upstream's name for the queue in front of its graph.
+	graphQueue = "garbage_collector_graph_changes"
+	// syncPeriod can be tiny because our discovery blocks until it has news.
+	syncPeriod = time.Millisecond
+)
+
+// Config is what a collector needs.
+type Config struct {
+	Mirror   *mirror.Mirror
+	Client   kubernetes.Interface
+	Metadata metadata.Interface
+	Journal  *journal.Journal
+	// Work must adopt the queues that New creates.
+	Work    *activity.Tracker
+	Workers int
+}
+
+// Collector is one life of upstream's collector, with a graph of its own.
+type Collector struct {
+	Config
+	upstream *garbagecollector.GarbageCollector
+	queues   []retrier
+	// attaching has work while the graph lacks a kind that the mirror has.
+	attaching             *activity.Tracker
+	kindsChanged, masking chan struct{}
+
+	// These are under the mirror's lock.
+	monitors    map[schema.GroupVersionResource]*monitor
+	endAttach   func()
+	masks       map[types.UID]*mask
+	departed    map[schema.GroupResource]*discovery.Resource
+	recalled    map[types.UID]string // objects to be read live, with the resource version last recalled
+	lastUnknown uint64               // the last revision to name an owner that the mirror did not know
+}
+
+// New builds a collector, which lives until ctx ends.
+func New(ctx context.Context, config Config) (*Collector, error) {
+	c := &Collector{
+		Config:       config,
+		attaching:    config.Work.Child(),
+		kindsChanged: make(chan struct{}, 1),
+		masking:      make(chan struct{}, 1),
+		monitors:     map[schema.GroupVersionResource]*monitor{},
+		masks:        map[types.UID]*mask{},
+		departed:     map[schema.GroupResource]*discovery.Resource{},
+		recalled:     map[types.UID]string{},
+	}
+	c.endAttach = c.attaching.Begin()
+
+	started := make(chan struct{})
+	close(started)
+	client, mapper := client{c: c, lifetime: ctx}, newMapper(c)
+	graph := garbagecollector.NewDependencyGraphBuilder(ctx, client, mapper, garbagecollector.DefaultIgnoredResources(), informerFactory{c}, started)
+	var err error
+	if c.queues, err = takeOverRetries(graph); err != nil {
+		return nil, err
+	}
+	if c.upstream, err = garbagecollector.NewComposedGarbageCollector(ctx, config.Client, client, mapper, graph); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Run collects until ctx ends.
+func (c *Collector) Run(ctx context.Context) {
+	c.Mirror.Observe(ctx, mirror.Observer{
+		OnChange: c.deliver,
+		OnKinds:  func(_ *mirror.State, change mirror.KindsChange) { c.followKinds(ctx, change) },
+	})
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { c.upstream.Sync(ctx, servedResources{c: c, lifetime: ctx}, syncPeriod) })
+	running.Go(func() { c.revealMasks(ctx) })
+
+	// Started without monitors, upstream would look again only 100 ms later.
+	// It must run even if ctx has ended, since only it shuts its queues down.
+	_ = c.attaching.Idle(ctx)
+	c.upstream.Run(context.WithValue(ctx, ownerLookup{}, true), c.Workers, syncPeriod)
+}
+
+// Retry queues every item that is waiting to be tried again.
+func (c *Collector) Retry() {
+	for _, q := range c.queues {
+		q.retry()
+	}
+}

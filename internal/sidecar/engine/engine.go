@@ -1,0 +1,155 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+)
+
+// Config is what an engine needs.
+type Config struct {
+	Connection  *apiserver.Connection
+	Mirror      *mirror.Mirror
+	Controllers []controllers.Controller
+	GCWorkers   int
+	RootCA      []byte
+	Log         logr.Logger
+	// Journal and Paused outlive a connection.
+	Journal *journal.Journal
+	Paused  *atomic.Bool
+}
+
+// Engine is the sidecar at work on one connection.
+type Engine struct {
+	Config
+	lifetime context.Context
+	fail     context.CancelCauseFunc
+	running  sync.WaitGroup
+	work     *activity.Tracker
+	ledger   *requests.Ledger
+	settles  settles
+
+	switching *semaphore.Weighted // held while the session is stopped or replaced
+	session   atomic.Pointer[session]
+}
+
+// Start sets the mirror and the controllers going, until ctx ends.
+func Start(ctx context.Context, config Config) *Engine {
+	e := &Engine{
+		Config:    config,
+		work:      activity.NewTracker(),
+		ledger:    requests.NewLedger(config.Log),
+		settles:   settles{turn: semaphore.NewWeighted(1)},
+		switching: semaphore.NewWeighted(1),
+	}
+	e.lifetime, e.fail = context.WithCancelCause(ctx)
+	// First, since the controllers tell the mirror which kinds to keep whole.
+	e.replaceSession(e.Paused.Load())
+	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.rebuildIfLost, OnChange: e.noticeWebhooks})
+	e.running.Go(func() { e.Mirror.Run(e.lifetime) })
+	e.running.Go(e.retryFailures)
+	return e
+}
+
+// Lifetime ends when the engine begins to stop.
+func (e *Engine) Lifetime() context.Context {
+	return e.lifetime
+}
+
+// Wait returns once the engine has stopped, with the cause.
+func (e *Engine) Wait() error {
+	<-e.lifetime.Done()
+	_ = e.switching.Acquire(context.Background(), 1) // Never released: no session may follow.
+	if s := e.session.Load(); s != nil {
+		s.stop()
+		s.gate.Abort()
+	}
+	e.running.Wait()
+	return context.Cause(e.lifetime)
+}
+
+func (e *Engine) replaceSession(held bool) {
+	s, err := e.startSession(e.lifetime, held)
+	if err != nil {
+		e.fail(err)
+	}
+	if s != nil {
+		e.session.Store(s)
+	}
+}
+
+// Pause returns once no write is under way and none will start. Its context
+// must end when the engine does, as must that of every method below.
+func (e *Engine) Pause(ctx context.Context) error {
+	if err := e.switching.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.switching.Release(1)
+	e.Paused.Store(true)
+	return e.stopSession(ctx)
+}
+
+// Resume starts the controllers afresh from the present state.
+func (e *Engine) Resume(ctx context.Context) error {
+	if err := e.switching.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer e.switching.Release(1)
+	if !e.Paused.Load() {
+		return nil
+	}
+	if err := e.restartSession(ctx); err != nil {
+		return err
+	}
+	e.Paused.Store(false)
+	return nil
+}
+
+func (e *Engine) stopSession(ctx context.Context) error {
+	s := e.session.Load()
+	s.stop()
+	return s.gate.Drained(ctx)
+}
+
+func (e *Engine) restartSession(ctx context.Context) error {
+	if err := e.stopSession(ctx); err != nil {
+		return err
+	}
+	if err := e.Mirror.Sync(ctx); err != nil {
+		return err
+	}
+	e.ledger.Expire(time.Now())
+	e.replaceSession(false)
+	return nil
+}
+
+// rebuildIfLost gives the collector a new graph when objects stop being served.
+// Upstream keeps a node's first API version for good, and has no way to forget
+// an object without taking it for deleted.
+func (e *Engine) rebuildIfLost(_ *mirror.State, change mirror.KindsChange) {
+	if !change.Lost {
+		return
+	}
+	end := e.work.Begin()
+	go func() {
+		defer end()
+		if e.switching.Acquire(e.lifetime, 1) != nil {
+			return
+		}
+		defer e.switching.Release(1)
+		if !e.Paused.Load() {
+			_ = e.restartSession(e.lifetime) // It fails only when the engine stops.
+		}
+	}()
+}

@@ -1,0 +1,41 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
+)
+
+const (
+	// inspectionPatience is how long a question waits for work under way.
+	inspectionPatience = time.Second
+	// hungAfter is the age from which a request is worth a mention.
+	hungAfter = 250 * time.Millisecond
+)
+
+// Inspect returns facts that take in all earlier writes and, unless that takes
+// long, what the controllers have made of them.
+func (e *Engine) Inspect(ctx context.Context) (explain.Facts, error) {
+	if err := e.Mirror.Sync(ctx); err != nil {
+		return explain.Facts{}, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, inspectionPatience)
+	defer cancel()
+	_ = e.Settle(ctx) // The facts say why, if it fails.
+	return e.Facts(), nil
+}
+
+// Facts returns what is known at this instant.
+func (e *Engine) Facts() explain.Facts {
+	return explain.Facts{
+		State:       e.Mirror.Copy(),
+		Failures:    e.ledger.Failures(),
+		Unanswered:  e.session.Load().gate.Unanswered(hungAfter),
+		History:     e.Journal.Actions(),
+		Controllers: controllers.Names(e.Controllers),
+		Paused:      e.Paused.Load(),
+		Client:      e.Connection.Client.CoreV1(),
+	}
+}

@@ -1,0 +1,95 @@
+package explain
+
+import (
+	"time"
+
+	"github.com/envtest-gc/envtest-gc/internal/object"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/tree"
+)
+
+// Cause classifies a finding. Its values appear in JSON output, along with
+// those of journal.Verb for things that the sidecar did.
+type Cause string
+
+const (
+	causeFinalizer       Cause = "finalizer"
+	causeDependents      Cause = "dependents"
+	causeContents        Cause = "contents"
+	causeKubelet         Cause = "kubelet"
+	causeInUse           Cause = "in-use"
+	causeOwnerExists     Cause = "owner-exists"
+	causeOwnerUnknown    Cause = "owner-not-served"
+	causeOwnerNamespaced Cause = "owner-namespaced"
+	causeNoOwner         Cause = "no-owner"
+	causeRecreated       Cause = "recreated"
+	causeWebhook         Cause = "webhook"
+	causeRequestFailed   Cause = "request-failed"
+	causeUnanswered      Cause = "unanswered"
+	causeAPIUnavailable  Cause = "api-unavailable"
+	causeUnlistable      Cause = "unlistable"
+	causePaused          Cause = "paused"
+	causeControllerOff   Cause = "controller-off"
+	causePending         Cause = "pending"
+	causeCycle           Cause = "cycle"
+	causeRepeated        Cause = "repeated"
+	causeSkipped         Cause = "skipped"
+)
+
+// Finding is one statement, with the findings that it rests on.
+type Finding struct {
+	Object  *object.Ref `json:"object,omitempty"`
+	Cause   Cause       `json:"cause"`
+	Message string      `json:"message"`
+	Advice  string      `json:"advice,omitempty"`
+	// Time is when the sidecar acted, for a finding from its history.
+	Time    time.Time `json:"time,omitzero"`
+	Because []Finding `json:"because,omitempty"`
+	// Omitted counts the objects cut from Because.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// Answer is a whole explanation.
+type Answer struct {
+	Findings []Finding `json:"findings"`
+	// Omitted counts the objects cut from Findings.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// String draws the answer for a terminal.
+func (a Answer) String() string {
+	if len(a.Findings) == 0 {
+		return "Nothing is stuck.\n"
+	}
+	return tree.Draw(nodes(a.Findings, a.Omitted))
+}
+
+func nodes(findings []Finding, omitted int) []tree.Node {
+	var result []tree.Node
+	for _, f := range findings {
+		result = append(result, tree.Node{Line: f.Message, Note: f.Advice, Children: nodes(f.Because, f.Omitted)})
+	}
+	if omitted > 0 {
+		result = append(result, tree.More(omitted))
+	}
+	return result
+}
+
+// maxDepth is the depth below which a chain is cut down to its end.
+const maxDepth = 8
+
+func shorten(findings []Finding, depth int) []Finding {
+	for i, f := range findings {
+		if depth < maxDepth {
+			findings[i].Because = shorten(f.Because, depth+1)
+			continue
+		}
+		steps := 0
+		for ; len(f.Because) > 0; f = f.Because[0] {
+			steps++
+		}
+		if steps > 1 {
+			findings[i] = Finding{Cause: causeSkipped, Message: "… through " + object.Count(steps, "more object"), Because: []Finding{f}}
+		}
+	}
+	return findings
+}
