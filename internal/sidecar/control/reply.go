@@ -8,7 +8,6 @@ import (
 	"net/http"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/graph"
 )
 
 // route answers a request. An error that is no refusal is the caller's fault.
@@ -22,7 +21,7 @@ func text(body string) reply {
 	return reply{"text/plain; charset=utf-8", body}
 }
 
-func asJSON[T explain.Answer | graph.Graph](value T) (reply, error) {
+func asJSON[T explain.Answer | explain.Graph](value T) (reply, error) {
 	body, err := json.MarshalIndent(value, "", "  ")
 	return reply{"application/json", string(body) + "\n"}, err
 }

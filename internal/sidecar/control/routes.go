@@ -15,8 +15,6 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/graph"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/lookup"
 )
 
 const (
@@ -91,7 +89,7 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 		return reply{}, refuse(http.StatusConflict, "%w%s", err, obstacles(ctx, e, ": a request failed, and has since succeeded; try again"))
 	case errors.Is(err, engine.ErrPaused):
 		return reply{}, refusal{err, http.StatusConflict}
-	case errors.Is(err, lookup.ErrNotFound):
+	case errors.Is(err, explain.ErrNotFound):
 		return reply{}, refusal{err, http.StatusNotFound}
 	}
 	return answer, err
@@ -142,10 +140,10 @@ func drawGraph(ctx context.Context, e *engine.Engine, query url.Values) (reply, 
 	if err != nil {
 		return reply{}, err
 	}
-	var g graph.Graph
+	var g explain.Graph
 	if q.Name == "" {
-		g = graph.OfNamespace(facts.State, q.Namespace)
-	} else if g, err = graph.OfObject(facts.State, q); err != nil {
+		g = explain.GraphOfNamespace(facts.State, q.Namespace)
+	} else if g, err = explain.GraphOfObject(facts.State, q); err != nil {
 		return reply{}, err
 	}
 	switch query.Get("output") {
@@ -160,8 +158,8 @@ func drawGraph(ctx context.Context, e *engine.Engine, query url.Values) (reply, 
 	}
 }
 
-func inspect(ctx context.Context, e *engine.Engine, query url.Values, outputs ...string) (lookup.Query, explain.Facts, error) {
-	q := lookup.Query{Kind: query.Get("kind"), Namespace: query.Get("namespace"), Name: query.Get("name"), UID: types.UID(query.Get("uid"))}
+func inspect(ctx context.Context, e *engine.Engine, query url.Values, outputs ...string) (explain.Query, explain.Facts, error) {
+	q := explain.Query{Kind: query.Get("kind"), Namespace: query.Get("namespace"), Name: query.Get("name"), UID: types.UID(query.Get("uid"))}
 	if output := query.Get("output"); output != "" && !slices.Contains(outputs, output) {
 		return q, explain.Facts{}, fmt.Errorf("unknown output format %q: choose from %s", output, strings.Join(outputs, ", "))
 	}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/lookup"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
@@ -66,8 +65,8 @@ func newExplainer(ctx context.Context, facts Facts) *explainer {
 }
 
 // Object explains why one object is still there, or why it went.
-func Object(ctx context.Context, facts Facts, query lookup.Query) (Answer, error) {
-	ref, live, err := lookup.Find(facts.State, query)
+func Object(ctx context.Context, facts Facts, query Query) (Answer, error) {
+	ref, live, err := find(facts.State, query)
 	if err != nil {
 		return Answer{}, err
 	}
@@ -77,7 +76,7 @@ func Object(ctx context.Context, facts Facts, query lookup.Query) (Answer, error
 		findings = e.whyHere(live)
 	}
 	if findings == nil {
-		return Answer{}, fmt.Errorf("%s %w, and the sidecar has no record of deleting it: check its name and namespace", ref, lookup.ErrNotFound)
+		return Answer{}, fmt.Errorf("%s %w, and the sidecar has no record of deleting it: check its name and namespace", ref, ErrNotFound)
 	}
 	return Answer{Findings: shorten(findings, 0)}, nil
 }

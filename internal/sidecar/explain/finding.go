@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/tree"
 )
 
 // Cause classifies a finding. Its values appear in JSON output, along with
@@ -60,26 +59,26 @@ func (a Answer) String() string {
 	if len(a.Findings) == 0 {
 		return "Nothing is stuck.\n"
 	}
-	return tree.Draw(nodes(a.Findings, a.Omitted))
+	return drawTrees(nodes(a.Findings, a.Omitted))
 }
 
-func nodes(findings []Finding, omitted int) []tree.Node {
-	var result []tree.Node
+func nodes(findings []Finding, omitted int) []treeNode {
+	var result []treeNode
 	for _, f := range findings {
-		result = append(result, tree.Node{Line: f.Message, Note: f.Advice, Children: nodes(f.Because, f.Omitted)})
+		result = append(result, treeNode{line: f.Message, note: f.Advice, children: nodes(f.Because, f.Omitted)})
 	}
 	if omitted > 0 {
-		result = append(result, tree.More(omitted))
+		result = append(result, more(omitted))
 	}
 	return result
 }
 
-// maxDepth is the depth below which a chain is cut down to its end.
-const maxDepth = 8
+// maxFindingDepth is the depth below which a chain is cut down to its end.
+const maxFindingDepth = 8
 
 func shorten(findings []Finding, depth int) []Finding {
 	for i, f := range findings {
-		if depth < maxDepth {
+		if depth < maxFindingDepth {
 			findings[i].Because = shorten(f.Because, depth+1)
 			continue
 		}

@@ -53,7 +53,7 @@ func (e *explainer) indexProblems() {
 	e.obstructed = sets.New[*mirror.Object]()
 	for _, p := range slices.SortedFunc(maps.Values(problems), func(a, b problem) int { return requests.Compare(a.Request, b.Request) }) {
 		target := p.Target
-		if target.Name == "" { // Only a namespace's deletion works on collections.
+		if target.Name == "" { // A list, a create or a sweep is told under its namespace.
 			target = requests.Target{Resource: mirror.Namespaces, Name: p.Namespace}
 		}
 		e.problems[target] = append(e.problems[target], p)

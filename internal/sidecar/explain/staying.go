@@ -89,7 +89,7 @@ func (e *explainer) livingOwner(o *mirror.Object, owner ownership.Owner) []Findi
 }
 
 // recreatedFor notices a dependent that is younger than its owner's foreground
-// deletion. Upstream's collector looks at it only when something else changes.
+// deletion. Its creation does not put it in the queue of upstream's collector.
 func (e *explainer) recreatedFor(o *mirror.Object, owner ownership.Owner) []Finding {
 	if owner.Status != ownership.Exists || owner.Object.TerminatingSince == 0 || o.CreatedAt <= owner.Object.TerminatingSince {
 		return nil

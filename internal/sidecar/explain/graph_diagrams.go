@@ -1,4 +1,4 @@
-package graph
+package explain
 
 import (
 	"fmt"
@@ -64,7 +64,7 @@ func (g Graph) Mermaid() string {
 	return b.String()
 }
 
-// escapeMermaid keeps only what means nothing in Mermaid, Markdown or HTML.
+// escapeMermaid encodes whatever could have a meaning in Mermaid, Markdown or HTML.
 func escapeMermaid(s string) string {
 	var b strings.Builder
 	for _, r := range s {

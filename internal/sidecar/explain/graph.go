@@ -1,5 +1,4 @@
-// Package graph shows who owns what, as a tree, DOT, Mermaid or JSON.
-package graph
+package explain
 
 import (
 	"fmt"
@@ -11,35 +10,34 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/lookup"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
 )
 
 // Graph is a set of objects, with the owners of each.
 type Graph struct {
-	Objects []Object `json:"objects"`
+	Objects []GraphObject `json:"objects"`
 }
 
-// Object is one object that exists.
-type Object struct {
+// GraphObject is one object that exists.
+type GraphObject struct {
 	object.Ref
-	Terminating bool     `json:"terminating,omitempty"`
-	Finalizers  []string `json:"finalizers,omitempty"`
-	Owners      []Owner  `json:"owners,omitempty"`
+	Terminating bool         `json:"terminating,omitempty"`
+	Finalizers  []string     `json:"finalizers,omitempty"`
+	Owners      []GraphOwner `json:"owners,omitempty"`
 }
 
-// Owner is one owner reference. Unless its status is "exists", it dangles.
-type Owner struct {
+// GraphOwner is one owner reference. Unless its status is "exists", it dangles.
+type GraphOwner struct {
 	object.Ref
 	Status             ownership.Status `json:"status"`
 	BlockOwnerDeletion bool             `json:"blockOwnerDeletion,omitempty"`
 	description        string
 }
 
-// OfNamespace returns the objects that own, are owned or are terminating, in
+// GraphOfNamespace returns the objects that own, are owned or are terminating, in
 // one namespace or, if that is empty, anywhere.
-func OfNamespace(state *mirror.State, namespace string) Graph {
+func GraphOfNamespace(state *mirror.State, namespace string) Graph {
 	dependents := ownership.Dependents(state)
 	var seeds []*mirror.Object
 	for o := range state.All() {
@@ -48,25 +46,25 @@ func OfNamespace(state *mirror.State, namespace string) Graph {
 			seeds = append(seeds, o)
 		}
 	}
-	return around(state, dependents, seeds)
+	return graphAround(state, dependents, seeds)
 }
 
-// OfObject returns an object, all that it owns, and all that owns any of those.
+// GraphOfObject returns an object, all that it owns, and all that owns any of those.
 // For a Namespace it returns the graph of its contents.
-func OfObject(state *mirror.State, query lookup.Query) (Graph, error) {
-	ref, o, err := lookup.Find(state, query)
+func GraphOfObject(state *mirror.State, query Query) (Graph, error) {
+	ref, o, err := find(state, query)
 	switch {
 	case err != nil:
 		return Graph{}, err
 	case o == nil:
-		return Graph{}, fmt.Errorf("%s %w: check its name and namespace", ref, lookup.ErrNotFound)
+		return Graph{}, fmt.Errorf("%s %w: check its name and namespace", ref, ErrNotFound)
 	case o.Is(mirror.Namespaces):
-		return OfNamespace(state, o.Name), nil
+		return GraphOfNamespace(state, o.Name), nil
 	}
-	return around(state, ownership.Dependents(state), []*mirror.Object{o}), nil
+	return graphAround(state, ownership.Dependents(state), []*mirror.Object{o}), nil
 }
 
-func around(state *mirror.State, dependents map[types.UID][]*mirror.Object, members []*mirror.Object) Graph {
+func graphAround(state *mirror.State, dependents map[types.UID][]*mirror.Object, members []*mirror.Object) Graph {
 	included := sets.New(members...)
 	include := func(o *mirror.Object) {
 		if !included.Has(o) {
@@ -79,15 +77,15 @@ func around(state *mirror.State, dependents map[types.UID][]*mirror.Object, memb
 			include(dependent)
 		}
 	}
-	g := Graph{Objects: make([]Object, 0, len(members))}
+	g := Graph{Objects: make([]GraphObject, 0, len(members))}
 	for i := 0; i < len(members); i++ {
 		o := members[i]
-		described := Object{Ref: o.Ref(), Terminating: o.Terminating(), Finalizers: o.Finalizers}
+		described := GraphObject{Ref: o.Ref(), Terminating: o.Terminating(), Finalizers: o.Finalizers}
 		for _, owner := range ownership.Owners(state, o) {
 			if owner.Status == ownership.Exists {
 				include(owner.Object)
 			}
-			described.Owners = append(described.Owners, Owner{
+			described.Owners = append(described.Owners, GraphOwner{
 				Ref:                owner.Ref,
 				Status:             owner.Status,
 				BlockOwnerDeletion: ptr.Deref(owner.Reference.BlockOwnerDeletion, false),
@@ -96,7 +94,7 @@ func around(state *mirror.State, dependents map[types.UID][]*mirror.Object, memb
 		}
 		g.Objects = append(g.Objects, described)
 	}
-	slices.SortFunc(g.Objects, func(a, b Object) int { return object.Compare(a.Ref, b.Ref) })
+	slices.SortFunc(g.Objects, func(a, b GraphObject) int { return object.Compare(a.Ref, b.Ref) })
 	return g
 }
 

@@ -1,17 +1,15 @@
-package graph
+package explain
 
 import (
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/tree"
 )
 
 const (
 	maxRoots      = 100
 	maxDependents = 20
-	// maxDepth is where a chain starts again from the margin, as its
+	// maxGraphDepth is where a chain starts again from the margin, as its
 	// indentation would otherwise grow with the square of its length.
-	maxDepth = 12
+	maxGraphDepth = 12
 )
 
 // String draws the graph as trees, with long lists cut.
@@ -31,7 +29,7 @@ func (g Graph) String() string {
 			}
 		}
 	}
-	var roots []tree.Node
+	var roots []treeNode
 	for ; len(tops) > 0 && len(roots) < maxRoots; tops = tops[1:] {
 		roots = append(roots, d.draw(tops[0], 0))
 		for ; len(d.continued) > 0 && len(roots) < maxRoots; d.continued = d.continued[1:] {
@@ -39,9 +37,9 @@ func (g Graph) String() string {
 		}
 	}
 	if left := len(tops) + len(d.continued); left > 0 {
-		roots = append(roots, tree.More(left))
+		roots = append(roots, more(left))
 	}
-	return tree.Draw(roots)
+	return drawTrees(roots)
 }
 
 type drawing struct {
@@ -58,27 +56,27 @@ func (d *drawing) reach(v *vertex) {
 	}
 }
 
-func (d *drawing) draw(v *vertex, depth int) tree.Node {
-	node := tree.Node{Line: v.name}
+func (d *drawing) draw(v *vertex, depth int) treeNode {
+	n := treeNode{line: v.name}
 	for _, mark := range v.marks {
-		node.Line += " [" + mark + "]"
+		n.line += " [" + mark + "]"
 	}
 	switch {
 	case len(v.dependents) == 0:
 	case d.drawn.Has(v):
-		node.Line += " (see above)"
-	case depth == maxDepth:
-		node.Line += " (continued below)"
+		n.line += " (see above)"
+	case depth == maxGraphDepth:
+		n.line += " (continued below)"
 		d.continued = append(d.continued, v)
 	default:
 		d.drawn.Insert(v)
 		for i, e := range v.dependents {
 			if i == maxDependents {
-				node.Children = append(node.Children, tree.More(len(v.dependents)-i))
+				n.children = append(n.children, more(len(v.dependents)-i))
 				break
 			}
-			node.Children = append(node.Children, d.draw(e.to, depth+1))
+			n.children = append(n.children, d.draw(e.to, depth+1))
 		}
 	}
-	return node
+	return n
 }

@@ -1,5 +1,4 @@
-// Package lookup finds an object from the way that kubectl users name it.
-package lookup
+package explain
 
 import (
 	"errors"
@@ -30,9 +29,9 @@ type Query struct {
 	UID types.UID
 }
 
-// Find returns what the query refers to, and the object of that name, if any.
-func Find(state *mirror.State, query Query) (object.Ref, *mirror.Object, error) {
-	resource, err := resolve(state.Discovery.Resources(), query.Kind)
+// find returns what the query refers to, and the object of that name, if any.
+func find(state *mirror.State, query Query) (object.Ref, *mirror.Object, error) {
+	resource, err := resolveKind(state.Discovery.Resources(), query.Kind)
 	if err != nil {
 		return object.Ref{}, nil, err
 	}
@@ -55,7 +54,7 @@ func Find(state *mirror.State, query Query) (object.Ref, *mirror.Object, error) 
 	return ref, nil, fmt.Errorf("%s are not subject to garbage collection: ask about another kind", key)
 }
 
-func resolve(resources []*discovery.Resource, typed string) (*discovery.Resource, error) {
+func resolveKind(resources []*discovery.Resource, typed string) (*discovery.Resource, error) {
 	name, qualifier, qualified := strings.Cut(strings.ToLower(typed), ".")
 	var byName, byShortName []*discovery.Resource
 	for _, r := range resources {
