@@ -114,6 +114,11 @@ var causes = map[string]func(*Fixture) *Object{
 	"kind not served": func(f *Fixture) *Object {
 		return f.Create(Secret, "child", Referring(referenceTo(NewKind(), "owner")))
 	},
+	"plural kind": func(f *Fixture) *Object {
+		reference := f.Create(ConfigMap, "owner").Reference()
+		reference.Kind = "configmaps"
+		return f.Create(Secret, "child", Referring(reference))
+	},
 	"namespaced owner": func(f *Fixture) *Object {
 		owner := f.Create(ConfigMap, "owner")
 		role := f.Create(ClusterRole, Unique("role"), OwnedBy(owner))
@@ -213,6 +218,49 @@ func TestExplain(t *testing.T) {
 			f.Must(err)
 			expectGolden(f, "explain "+name+".txt", answer)
 		})
+	}
+}
+
+func TestExplainNamesANearMiss(t *testing.T) {
+	f := given(t)
+	widget, twin := NewKind(), NewKind()
+	f.InstallCRD(widget, With(Versions("v1", "v1", "v2")))
+	f.InstallCRD(twin)
+	group := widget.Resource().Group
+	const configMap, deployment = "kind ConfigMap with apiVersion v1", "kind Deployment with apiVersion apps/v1"
+	sure := func(kind string) string { return "owner. Did you mean " + kind + "? Correct the reference.\n" }
+	const unsure = "Install its CRD, or correct the reference."
+	guess := func(kind string) string { return unsure + " Did you mean " + kind + "?\n" }
+
+	for _, c := range []struct {
+		apiVersion, kind string
+		owner            *Object // whose UID the reference has, if anybody's
+		want             string
+	}{
+		{"v1", "configmaps", nil, sure(configMap)},
+		{"v1", "ConfigMaps", nil, sure(configMap)},
+		{"v1", "Configmap", nil, sure(configMap)},
+		{"v1", "cm", nil, sure(configMap)},
+		{"Apps/v1", "Deployment", nil, sure(deployment)},
+		{"apps/v1", "deployments.apps", nil, sure(deployment)},
+		{"apps/v1beta1", "Deployment", nil, sure(deployment)},
+		{group + "/v2", "widgets", nil, sure("kind Widget with apiVersion " + group + "/v2")},
+		{group + "/v3", "Widget", nil, sure("kind Widget with apiVersion " + group + "/v1")},
+		{"core/v1", "ConfigMap", nil, guess(configMap)},
+		{"v1", "Deployment", nil, guess(deployment)},
+		{"extensions/v1beta1", "deployments", nil, guess(deployment)},
+		{"v1", "Widget", nil, guess("kind Widget with apiVersion " + widget.APIVersion + ", or kind Widget with apiVersion " + twin.APIVersion)},
+		{"v1", "Widget", f.Create(twin, "owner"), sure("kind Widget with apiVersion " + twin.APIVersion)},
+		{"v1", "ConfgMap", f.Create(ConfigMap, "owner"), sure(configMap)},
+		{"v1", "Gadget", nil, unsure + "\n"},
+	} {
+		reference := referenceTo(Kind{APIVersion: c.apiVersion, Name: c.kind}, "owner")
+		if c.owner != nil {
+			reference.UID = c.owner.GetUID()
+		}
+		child := f.Create(Secret, Unique("child"), Referring(reference))
+
+		f.Expect(f.GC.Explain(f.Ctx, child)).To(HaveSuffix(c.want), "%s %s", c.apiVersion, c.kind)
 	}
 }
 

@@ -62,8 +62,8 @@ func resolveKind(resources []*discovery.Resource, typed string) (*discovery.Reso
 			return qualifier == version+"."+r.Group
 		})
 		switch {
-		case name == "" || qualified && !inGroup:
-		case name == r.Name || name == r.SingularName || name == strings.ToLower(r.Kind):
+		case qualified && !inGroup:
+		case isNamed(r, name):
 			byName = append(byName, r)
 		case slices.Contains(r.ShortNames, name):
 			byShortName = append(byShortName, r)
@@ -84,4 +84,9 @@ func resolveKind(resources []*discovery.Resource, typed string) (*discovery.Reso
 		choices[i] = r.GroupResource().String()
 	}
 	return nil, fmt.Errorf("the kind %q is ambiguous: say %s", typed, strings.Join(choices, " or "))
+}
+
+// isNamed reports whether name, in lower case, is r's plural, singular or kind.
+func isNamed(r *discovery.Resource, name string) bool {
+	return name != "" && (name == r.Name || name == r.SingularName || name == strings.ToLower(r.Kind))
 }

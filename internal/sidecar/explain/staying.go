@@ -60,7 +60,7 @@ func (e *explainer) unverifiableOwner(o *mirror.Object, owner ownership.Owner) [
 	statement := " stays: " + ownerClause(owner)
 	switch owner.Status {
 	case ownership.NotServed:
-		return []Finding{about(o, causeOwnerUnknown, statement, "The collector cannot check that owner. Install its CRD, or correct the reference.")}
+		return []Finding{about(o, causeOwnerUnknown, statement, e.adviceOnUnserved(owner.Reference))}
 	case ownership.Namespaced:
 		return []Finding{about(o, causeOwnerNamespaced, statement, "No cluster collects such an object. Delete it yourself, for example from a finalizer.")}
 	case ownership.Unwatched:
