@@ -2,6 +2,8 @@ package mirror
 
 import (
 	"context"
+	"strconv"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -11,7 +13,12 @@ import (
 // Informers gives upstream's controllers typed informers whose handlers run
 // synchronously, so that catching up covers their work queues too.
 type Informers struct {
-	mirror     *Mirror
+	mirror *Mirror
+
+	// mu is held while handlers run, so each sees one event at a time. The
+	// mirror's lock comes before it.
+	mu         sync.Mutex
+	lifetime   context.Context // set by Start
 	byResource map[schema.GroupResource]*informer
 }
 
@@ -24,16 +31,22 @@ func (m *Mirror) NewInformers() *Informers {
 // must ask before [Mirror.Run], and later ones may ask only for the same. The
 // objects are trimmed only if every caller gives a trim, which must be the same.
 func (s *Informers) For(resource schema.GroupResource, trim Trim) cache.SharedIndexInformer {
-	s.mirror.mu.Lock()
-	defer s.mirror.mu.Unlock()
-	if _, asked := s.mirror.typed[resource]; !asked || trim == nil {
-		s.mirror.typed[resource] = trim
-	}
+	s.mirror.keepWhole(resource, trim)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.byResource[resource] == nil {
-		indexers := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc}
-		s.byResource[resource] = &informer{SharedIndexInformer: cache.NewSharedIndexInformer(nil, nil, 0, indexers)}
+		stock := cache.NewSharedIndexInformer(nil, nil, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
+		s.byResource[resource] = &informer{SharedIndexInformer: stock, store: store{stock.GetIndexer(), s, resource}}
 	}
 	return s.byResource[resource]
+}
+
+func (m *Mirror) keepWhole(resource schema.GroupResource, trim Trim) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, asked := m.typed[resource]; !asked || trim == nil {
+		m.typed[resource] = trim
+	}
 }
 
 // Start fills the informers and keeps them current until ctx ends. All handlers
@@ -41,10 +54,13 @@ func (s *Informers) For(resource schema.GroupResource, trim Trim) cache.SharedIn
 func (s *Informers) Start(ctx context.Context) {
 	s.mirror.Observe(ctx, Observer{
 		OnStart: func(state *State) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.lifetime = ctx
 			// Handlers look into other informers, so fill them all first.
 			for resource, i := range s.byResource {
 				for o := range state.OfKind(resource) {
-					_ = i.GetIndexer().Add(o.whole) // It fails only on objects without metadata.
+					_ = i.store.Add(o.whole) // It fails only on objects without metadata.
 				}
 			}
 			for resource, i := range s.byResource {
@@ -54,39 +70,78 @@ func (s *Informers) Start(ctx context.Context) {
 			}
 		},
 		OnChange: func(_ *State, change Change) {
-			if i := s.byResource[change.Object().Resource.GroupResource()]; i != nil {
-				i.apply(change)
-			}
+			s.with(change.Object().Resource.GroupResource(), func(i *informer) { i.apply(change) })
 		},
 	})
 }
 
 // Resync shows the handlers every object of the resource again.
 func (s *Informers) Resync(resource schema.GroupResource) {
-	s.mirror.Read(func(*State) {
-		i := s.byResource[resource]
-		for _, o := range i.GetIndexer().List() {
+	s.with(resource, func(i *informer) {
+		for _, o := range i.store.List() {
 			i.each(func(h cache.ResourceEventHandler) { h.OnUpdate(o, o) })
 		}
 	})
 }
 
+// with calls use under the lock, if the resource has an informer.
+func (s *Informers) with(resource schema.GroupResource, use func(*informer)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := s.byResource[resource]; i != nil {
+		use(i)
+	}
+}
+
+// store answers for its own age. The stock one takes the resource version of
+// whichever object it was given last, which is right for a watch alone.
+type store struct {
+	cache.Indexer
+	informers *Informers
+	resource  schema.GroupResource
+}
+
+// firstRevision is older than any write. Upstream would take "" or "0" for current.
+const firstRevision = 1
+
+// LastStoreSyncResourceVersion catches up before it answers, so a handler must
+// not call it. Upstream asks at the start of a sync that follows a write. If the
+// store is behind that write, it puts the sync on a timer that Settle cannot
+// see, and no event need bring it back sooner. Waiting here counts as work.
+func (s store) LastStoreSyncResourceVersion() string {
+	s.informers.mu.Lock()
+	ctx, m := s.informers.lifetime, s.informers.mirror
+	s.informers.mu.Unlock()
+
+	revision := uint64(firstRevision)
+	if ctx != nil && m.Sync(ctx) == nil {
+		m.Read(func(state *State) {
+			// Once ctx has ended, the store no longer follows the mirror.
+			if ctx.Err() == nil && state.Covers(s.resource) {
+				revision = max(revision, state.kinds[s.resource].through, state.delivered.upTo)
+			}
+		})
+	}
+	return strconv.FormatUint(revision, 10)
+}
+
 // informer takes only the indexer from the stock informer, which never runs.
 type informer struct {
 	cache.SharedIndexInformer
+	store    store
 	handlers []cache.ResourceEventHandler
 }
 
 func (i *informer) apply(change Change) {
 	switch {
 	case change.New == nil:
-		_ = i.GetIndexer().Delete(change.Old.whole)
+		_ = i.store.Delete(change.Old.whole)
 		i.each(func(h cache.ResourceEventHandler) { h.OnDelete(change.Old.whole) })
 	case change.Old == nil:
-		_ = i.GetIndexer().Add(change.New.whole)
+		_ = i.store.Add(change.New.whole)
 		i.each(func(h cache.ResourceEventHandler) { h.OnAdd(change.New.whole, false) })
 	default:
-		_ = i.GetIndexer().Update(change.New.whole)
+		_ = i.store.Update(change.New.whole)
 		i.each(func(h cache.ResourceEventHandler) { h.OnUpdate(change.Old.whole, change.New.whole) })
 	}
 }
@@ -96,6 +151,9 @@ func (i *informer) each(call func(cache.ResourceEventHandler)) {
 		call(h)
 	}
 }
+
+func (i *informer) GetStore() cache.Store     { return i.store }
+func (i *informer) GetIndexer() cache.Indexer { return i.store }
 
 func (i *informer) AddEventHandler(h cache.ResourceEventHandler) (cache.ResourceEventHandlerRegistration, error) {
 	i.handlers = append(i.handlers, h)

@@ -1,0 +1,117 @@
+package integration
+
+import (
+	"fmt"
+
+	. "github.com/onsi/gomega"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	. "github.com/envtest-gc/envtest-gc/test/harness"
+)
+
+var (
+	nodeKind    = Kind{APIVersion: "v1", Name: "Node", ClusterScoped: true}
+	cronJobKind = Kind{APIVersion: "batch/v1", Name: "CronJob", Body: `spec: {schedule: "0 0 1 1 *", jobTemplate: {` + Job.Body + `}}`}
+)
+
+// longAgo makes a yearly schedule due, as the time of its last run.
+const longAgo = `"2020-06-01T00:00:00Z"`
+
+// A duty stages objects in a namespace of its own. Once those have settled,
+// provoke gives its controller something to write, and expectDone checks that.
+// It holds whether the controller runs alone or with all the others.
+type duty func(*Fixture) (provoke, expectDone func())
+
+// duties has an entry for each controller, with a duty for each of its queues that writes.
+var duties = map[string][]duty{
+	"garbagecollector": {collects(Background, Gone), collects(Orphan, Alive)},
+	"namespace":        {finishesDeleting(func(f *Fixture) *Object { return f.Namespace })},
+	"pvc-protection":   {finishesDeleting(func(f *Fixture) *Object { return f.Create(Claim, "claim") })},
+	"pv-protection":    {finishesDeleting(func(f *Fixture) *Object { return f.Create(Volume, Unique("volume")) })},
+
+	"replicationcontroller": {replaces(Pod, func(f *Fixture) { f.Create(ReplicationController, "legacy") })},
+	"replicaset":            {replaces(Pod, func(f *Fixture) { f.Create(ReplicaSet, "web") })},
+	"deployment":            {replaces(ReplicaSet, func(f *Fixture) { f.Create(Deployment, "web") })},
+	"statefulset":           {replaces(Pod, func(f *Fixture) { f.Create(StatefulSet, "db") })},
+	"daemonset": {replaces(Pod, func(f *Fixture) {
+		name := Unique("node")
+		f.Patch(f.Create(nodeKind, name), `{metadata: {labels: {only: `+name+`}}, spec: {taints: null}}`)
+		f.Create(DaemonSet, "agent", With(`spec: {template: {spec: {nodeSelector: {only: `+name+`}}}}`))
+	})},
+	"job": {
+		func(f *Fixture) (func(), func()) {
+			job := f.Create(Job, "job", With(`spec: {completions: 2, parallelism: 1}`))
+			return func() { f.Patch(job, `spec: {parallelism: 2}`) }, func() { f.Expect(f.List(Pod)).To(HaveLen(2)) }
+		},
+		func(f *Fixture) (func(), func()) {
+			return func() { f.Create(Pod, "stray", With(`metadata: {finalizers: [batch.kubernetes.io/job-tracking]}`)) },
+				func() { f.Expect(f.List(Pod)).To(ConsistOf(HaveField("GetFinalizers()", BeEmpty()))) }
+		},
+	},
+	"cronjob": {func(f *Fixture) (func(), func()) {
+		yearly := f.Create(cronJobKind, "yearly")
+		return func() { f.Patch(yearly, `status: {lastScheduleTime: `+longAgo+`}`, "status") },
+			func() { f.Expect(f.List(Job)).To(HaveLen(1)) }
+	}},
+	"ttl-after-finished": {func(f *Fixture) (func(), func()) {
+		job := f.Create(Job, "job", With(`spec: {managedBy: example.com/test, parallelism: 0}`))
+		finish(f, job)
+		return func() { f.Patch(job, `spec: {ttlSecondsAfterFinished: 0}`) }, func() { f.Expect(f.Get(job).State()).NotTo(Equal(Alive)) }
+	}},
+
+	"serviceaccount":         {replaces(ServiceAccount, func(*Fixture) {})},
+	"root-ca-cert-publisher": {replaces(ConfigMap, func(*Fixture) {})},
+	"clusterrole-aggregation": {func(f *Fixture) (func(), func()) {
+		name := Unique("role")
+		whole := f.Create(ClusterRole, name, With(`aggregationRule: {clusterRoleSelectors: [{matchLabels: {part-of: `+name+`}}]}`))
+		part := With(`{metadata: {labels: {part-of: ` + name + `}}, rules: [{apiGroups: [""], resources: [pods], verbs: [get]}]}`)
+		return func() { f.Create(ClusterRole, Unique("part"), part) },
+			func() { f.Expect(f.Get(whole).Object["rules"]).To(HaveLen(1)) }
+	}},
+	"node": {func(f *Fixture) (func(), func()) {
+		return func() { f.Create(Pod, "pod") }, func() { f.Expect(f.List(Pod)).To(ConsistOf(beRunning)) }
+	}},
+}
+
+var beRunning = HaveField("Object", HaveKeyWithValue("status", HaveKeyWithValue("phase", "Running")))
+
+func collects(policy metav1.DeletionPropagation, childIs State) duty {
+	return func(f *Fixture) (func(), func()) {
+		owner := f.Create(Secret, "owner")
+		child := f.Create(Secret, "child", OwnedBy(owner))
+		return func() { f.Delete(owner, policy) }, func() {
+			f.ExpectState(Gone, owner)
+			f.ExpectState(childIs, child)
+		}
+	}
+}
+
+func finishesDeleting(stage func(*Fixture) *Object) duty {
+	return func(f *Fixture) (func(), func()) {
+		o := stage(f)
+		return func() { f.Delete(o, Background) }, func() { f.ExpectState(Gone, o) }
+	}
+}
+
+// replaces is the duty to keep one object of a kind.
+func replaces(kind Kind, stage func(*Fixture)) duty {
+	return func(f *Fixture) (provoke, expectDone func()) {
+		stage(f)
+		var lost []*Object
+		provoke = func() {
+			lost = f.List(kind)
+			f.Expect(lost).To(HaveLen(1))
+			f.Delete(lost[0], Background)
+		}
+		return provoke, func() {
+			f.Expect(f.List(kind)).To(ConsistOf(HaveField("GetUID()", Not(Equal(lost[0].GetUID())))), "the %s is replaced", kind.Name)
+		}
+	}
+}
+
+// finish marks a Job as having failed long ago.
+func finish(f *Fixture, job *Object) {
+	f.Helper()
+	f.Patch(job, fmt.Sprintf(`status: {startTime: %[1]s, conditions: [
+  {type: FailureTarget, status: "True", lastTransitionTime: %[1]s}, {type: Failed, status: "True", lastTransitionTime: %[1]s}]}`, longAgo), "status")
+}
