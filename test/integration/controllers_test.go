@@ -2,6 +2,7 @@ package integration
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -88,5 +89,14 @@ func TestTheSidecarMakesNoRequestsForASuiteThatNeverDeletes(t *testing.T) {
 		other.Create(Pod, "pod")
 	}
 
-	f.Expect(proxy.Requests()[earlier:]).To(Or(BeEmpty(), HaveEach("GET /livez/ping")))
+	// Settle makes requests itself. A cascade shows as well that the sidecar has seen all that.
+	requests := func() []string {
+		return slices.DeleteFunc(proxy.Requests()[earlier:], func(request string) bool { return request == "GET /livez/ping" })
+	}
+	f.Consistently(requests, moment).Should(BeEmpty())
+	owner := f.Create(ConfigMap, "last-owner")
+	child := f.Create(ConfigMap, "last-child", OwnedBy(owner))
+	f.Delete(owner, Background)
+	f.AwaitGone(child)
+	f.Expect(requests()[0]).To(ContainSubstring("/configmaps/last-"))
 }

@@ -20,21 +20,30 @@ func TestAPausedSidecarWritesNothing(t *testing.T) {
 	proxy := f.Proxy()
 	f.StartGCFor(proxy.Config)
 	owner, claim := f.Create(ConfigMap, "owner"), f.Create(Claim, "claim")
-	for i := range 50 {
+	for i := range 50 { // more than the collector has workers
 		f.Create(Secret, fmt.Sprint("child-", i), OwnedBy(owner))
 	}
 	doomed := f.InNewNamespace()
-
+	f.Settle()
+	held := proxy.HoldWrites()
 	f.Delete(owner, Foreground)
-	f.Must(f.GC.Pause(f.Ctx)) // in mid-cascade
+	held.Await()
+
+	paused := make(chan error, 1)
+	go func() { paused <- f.GC.Pause(f.Ctx) }()
+	f.Eventually(func() error { return settleForAMoment(f) }).Should(MatchError(ContainSubstring("paused")))
+	f.Consistently(paused, moment).ShouldNot(Receive(), "Pause waits for the writes under way")
+	held.Release()
+	f.Must(<-paused)
 	writes, children := writesOf(proxy), f.List(Secret)
+	f.Expect(children).NotTo(BeEmpty(), "the cascade has stopped half way")
 	f.Must(f.GC.Pause(f.Ctx))
 	f.Delete(claim, Background)
 	f.Delete(doomed.Namespace, Background)
 
 	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(ContainSubstring("paused")))
 	f.Expect(f.GC.Explain(f.Ctx, claim)).To(ContainSubstring("The sidecar is paused")) // which catches up
-	f.Expect(writesOf(proxy)).To(Equal(writes))
+	f.Consistently(func() []string { return writesOf(proxy) }, moment).Should(Equal(writes))
 	f.Expect(f.List(Secret)).To(Equal(children))
 
 	f.Must(f.GC.Resume(f.Ctx))
