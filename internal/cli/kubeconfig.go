@@ -40,7 +40,7 @@ func loadKubeconfig(path string, stdin io.Reader) (config *rest.Config, namespac
 	case errors.As(err, &unreadable):
 		return nil, "", fmt.Errorf("cannot read %s (%w): pass the path of a kubeconfig file", name, unreadable.Err)
 	case err != nil:
-		return nil, "", fmt.Errorf("%s is malformed (%s): pass a kubeconfig in YAML or JSON", name, object.Text(err.Error()))
+		return nil, "", fmt.Errorf("%s is malformed (%.120s): pass a kubeconfig in YAML or JSON", name, object.Text(err.Error()))
 	case len(raw.Clusters) == 0:
 		return nil, "", fmt.Errorf("%s is empty or names no cluster: pass the test server's kubeconfig", name)
 	case raw.CurrentContext == "":

@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os/exec"
 
@@ -21,7 +23,7 @@ func newWrapCommand() *cobra.Command {
 Its streams, signals and exit status pass through. Whatever it leaves running is killed.
 
 At the end, print the sidecars' warnings and, if COMMAND failed, what they changed and where
-their log is.
+their log is. If COMMAND passed but a sidecar failed or died, exit with 1.
 
 With no COMMAND, print the variables that have the same effect, for an IDE.`,
 		Example: `  envtest-gc wrap -- go test ./...
@@ -38,6 +40,7 @@ With no COMMAND, print the variables that have the same effect, for an IDE.`,
 	}
 	cmd.Flags().SetInterspersed(false)
 	addSidecarFlags(cmd.Flags(), &sidecar)
+	cmd.Flags().Lookup("server-timeout").Usage = "how long to wait for an API server that has gone away; one that is starting gets as long as its suite gives it"
 	return cmd
 }
 
@@ -73,14 +76,18 @@ func runWrapped(cmd *cobra.Command, args []string, sidecar launcher.Options) err
 		child.Env = append(child.Environ(), variable.Name+"="+variable.Value)
 	}
 	result := process.Run(child)
+	deathsErr := session.LogDeaths() // Before the clean-up kills the living.
 	cleanUp(cmd, r)
 
-	lines, err := session.Report(result != nil)
+	lines, sidecarFailed, err := session.Report(result != nil)
 	for _, line := range lines {
 		note(cmd, line)
 	}
-	if err != nil {
+	if err := cmp.Or(deathsErr, err); err != nil {
 		note(cmd, err.Error())
+	}
+	if result == nil && sidecarFailed {
+		return errors.New("the command passed, but a control plane had no collector for some or all of the time: see the error above")
 	}
 	return result
 }

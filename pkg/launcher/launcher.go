@@ -35,6 +35,7 @@ var errDisconnected = errors.New("the API server stopped listening")
 
 // Run works against the server until ctx ends, and then returns nil. The config
 // must be an administrator's. If the server restarts, Run starts afresh with it.
+// If the server is not ready in time, the error is a [context.DeadlineExceeded].
 //
 // It logs through ctx's logger: warnings at V(0), each deletion or change at
 // V(1), and, if V(2) is enabled, whatever upstream's code logs.
@@ -90,6 +91,8 @@ type launcher struct {
 	server   *control.Server
 	engine   engine.Config // what all connections share
 	wasReady bool
+	// firstRevision is etcd's revision from before this connection's first list.
+	firstRevision uint64
 }
 
 // serve works for as long as one connection lasts.
@@ -108,7 +111,9 @@ func (l *launcher) serve(ctx context.Context) error {
 	}
 	e := engine.Start(ctx, config)
 	time.AfterFunc(shutdownWatchDelay, func() { stop(cmp.Or(conn.AwaitShutdown(ctx), errDisconnected)) })
-	if config.Mirror.Listed(e.Lifetime()) == nil {
+	if err := l.awaitLists(e.Lifetime(), config); err != nil {
+		stop(cmp.Or(context.Cause(e.Lifetime()), err))
+	} else {
 		l.server.SetEngine(e)
 		if !l.wasReady {
 			l.wasReady = true
@@ -121,6 +126,16 @@ func (l *launcher) serve(ctx context.Context) error {
 	return err
 }
 
+// awaitLists waits for the first lists, and makes the check that needs them.
+func (l *launcher) awaitLists(ctx context.Context, config engine.Config) error {
+	if err := config.Mirror.Listed(ctx); err != nil {
+		return err
+	}
+	checkCtx, cancel := context.WithTimeout(ctx, l.options.ServerTimeout)
+	defer cancel()
+	return cmp.Or(config.Connection.CheckOneEtcd(checkCtx, l.firstRevision, config.Mirror.Progress()), ctx.Err())
+}
+
 // prepare makes sure that this cluster is ours to act on, and claims it.
 func (l *launcher) prepare(ctx context.Context, conn *apiserver.Connection) (config engine.Config, release func(), err error) {
 	config = l.engine
@@ -129,13 +144,15 @@ func (l *launcher) prepare(ctx context.Context, conn *apiserver.Connection) (con
 	defer cancel()
 
 	// Missing rights explain any other failure, so their error comes first.
-	var errs [4]error
+	var errs [5]error
 	var serverVersion *version.Version
 	var checks sync.WaitGroup
 	checks.Go(func() { errs[0] = conn.CheckRights(checkCtx) })
 	checks.Go(func() { errs[1] = conn.CheckNoControllerManager(checkCtx) })
 	checks.Go(func() { serverVersion, errs[2] = conn.Version(checkCtx) })
 	checks.Go(func() { config.Mirror, errs[3] = mirror.New(checkCtx, config.Log, conn.Config, conn.HTTP) })
+	checks.Go(func() { errs[4] = conn.CheckEventsUncached(checkCtx) })
+	checks.Go(func() { l.firstRevision = conn.Revision(checkCtx) })
 	checks.Wait()
 	if err := cmp.Or(errs[:]...); err != nil {
 		return config, nil, err

@@ -25,6 +25,9 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[1] == obliviousArgument {
+		os.Exit(obliviousSuite(os.Args[2], os.Args[3:]))
+	}
 	if len(os.Args) < 2 || os.Args[1] != carelessArgument {
 		m.Run()
 		return

@@ -8,12 +8,11 @@ import (
 	"path/filepath"
 )
 
-const (
-	// DirVariable names envtest's folder of binaries.
-	DirVariable = "KUBEBUILDER_ASSETS"
+// DirVariable names envtest's folder of binaries.
+const DirVariable = "KUBEBUILDER_ASSETS"
 
-	defaultDir = "/usr/local/kubebuilder/bin"
-)
+// defaultDir is a variable for the tests' sake.
+var defaultDir = "/usr/local/kubebuilder/bin"
 
 // Binary is one of envtest's programs.
 type Binary struct {
@@ -29,9 +28,9 @@ var (
 )
 
 // Find returns the binary's absolute path, in envtest's order: override, which is the value of
-// b.Variable; $KUBEBUILDER_ASSETS; suiteDir; /usr/local/kubebuilder/bin. As in envtest, the first
-// that is set decides.
-func (b Binary) Find(override, suiteDir string) (string, error) {
+// b.Variable; $KUBEBUILDER_ASSETS; likelyDir; /usr/local/kubebuilder/bin. As in envtest, a variable
+// that is set decides. likelyDir is a guess at the suite's own folder, and counts if it has the binary.
+func (b Binary) Find(override, likelyDir string) (string, error) {
 	if override != "" {
 		path, found := executable(override)
 		if !found {
@@ -39,8 +38,13 @@ func (b Binary) Find(override, suiteDir string) (string, error) {
 		}
 		return path, nil
 	}
-	dir := cmp.Or(os.Getenv(DirVariable), suiteDir, defaultDir)
-	path, err := b.in(dir)
+	chosenDir := os.Getenv(DirVariable)
+	path, err := b.in(cmp.Or(chosenDir, likelyDir, defaultDir))
+	if wrongGuess := err; wrongGuess != nil && chosenDir == "" && likelyDir != "" {
+		if path, err = b.in(defaultDir); err != nil {
+			err = fmt.Errorf("%w, and %w", wrongGuess, err)
+		}
+	}
 	if err != nil {
 		return "", fmt.Errorf(`%w: set %s to the folder that "setup-envtest use -p path" prints`, err, DirVariable)
 	}

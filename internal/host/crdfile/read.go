@@ -16,6 +16,8 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/envtest-gc/envtest-gc/internal/object"
 )
 
 // CRD is short for the type that this package reads.
@@ -73,14 +75,15 @@ func readFile(path string) ([]*CRD, error) {
 	var all []*CRD
 	for number := 1; ; number++ {
 		var document json.RawMessage
-		var crds []*CRD
 		err := decoder.Decode(&document)
 		if errors.Is(err, io.EOF) {
 			return all, nil
 		}
-		if err == nil {
-			crds, err = decode(document)
+		if err != nil {
+			// The parser may quote any amount of the file.
+			return nil, fmt.Errorf("document %d is not valid YAML or JSON (%.120s): correct it, or name a file of CRDs", number, object.Text(err.Error()))
 		}
+		crds, err := decode(document)
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
 		}
@@ -126,7 +129,7 @@ func decodeList(document json.RawMessage) ([]*CRD, error) {
 
 func decodeCRD(document json.RawMessage, apiVersion string) ([]*CRD, error) {
 	if served := apiextensionsv1.SchemeGroupVersion.String(); apiVersion != served {
-		return nil, fmt.Errorf("its apiVersion is %q, which Kubernetes does not serve: write it for %s", apiVersion, served)
+		return nil, fmt.Errorf("its apiVersion is %.60q, which Kubernetes does not serve: write it for %s", apiVersion, served)
 	}
 	crd := &CRD{}
 	if err := json.Unmarshal(document, crd); err != nil {

@@ -71,10 +71,10 @@ func TestFilesAsPeopleKeepThemGiveTheSameCRD(t *testing.T) {
 func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 	clean := sampleText(t)
 	for cause, content := range map[string]string{
-		`a.yaml": document 2: error converting YAML`: clean + "---\na: b: c\n",
-		`"apiextensions.k8s.io/v1beta1"`:             strings.Replace(clean, "k8s.io/v1", "k8s.io/v1beta1", 1),
-		"spec.versions.served":                       strings.Replace(clean, "served: true", "served: maybe", 1),
-		"found no CustomResourceDefinition":          "resources:\n- bases/a.yaml\n",
+		`a.yaml": document 2 is not valid YAML`: clean + "---\na: b: c\n",
+		`"apiextensions.k8s.io/v1beta1"`:        strings.Replace(clean, "k8s.io/v1", "k8s.io/v1beta1", 1),
+		"spec.versions.served":                  strings.Replace(clean, "served: true", "served: maybe", 1),
+		"found no CustomResourceDefinition":     "resources:\n- bases/a.yaml\n",
 	} {
 		dir := folderOf(t, files{"a.yaml": content})
 
@@ -84,4 +84,21 @@ func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 	}
 	_, err := crdfile.Read([]string{"absent.yaml"})
 	NewWithT(t).Expect(err).To(And(MatchError(os.ErrNotExist), MatchError(ContainSubstring(`"absent.yaml"`))))
+}
+
+func TestAFileWithNoCRDIsNotEchoed(t *testing.T) {
+	lines := strings.Repeat("  some text\n", 500) + "  the end\n"
+	for name, content := range map[string]string{
+		"plain text":              lines,
+		"another kind":            "kind: Secret\ndata: |\n" + lines,
+		"on the separator's line": "--- " + strings.ReplaceAll(lines, "\n", " "),
+		"under a null key":        "~: |\n" + lines,
+		"as a key":                "? a: |\n" + strings.ReplaceAll(lines, "  ", "    ") + ": b\n",
+		"under a wrong tag":       "a: !!int |\n" + lines,
+		"as the apiVersion":       "kind: CustomResourceDefinition\napiVersion: |\n" + lines,
+	} {
+		_, err := crdfile.Read([]string{folderOf(t, files{"a.yaml": content})})
+
+		NewWithT(t).Expect(err).To(MatchError(Not(Or(ContainSubstring("the end"), ContainSubstring("\n")))), name)
+	}
 }

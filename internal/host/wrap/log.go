@@ -30,13 +30,17 @@ type actionLog struct {
 }
 
 func openLog(path, port string) (*actionLog, error) {
+	// "go test" runs each suite in its package's folder. Without one, the port still tells them apart.
+	dir, _ := os.Getwd()
+	return openSuiteLog(path, oneField(filepath.Base(dir)+":"+port))
+}
+
+func openSuiteLog(path, suite string) (*actionLog, error) {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the log of actions: %w", err)
 	}
-	// "go test" runs each suite in its package's folder. Without one, the port still tells them apart.
-	dir, _ := os.Getwd()
-	return &actionLog{file: file, suite: oneField(filepath.Base(dir) + ":" + port)}, nil
+	return &actionLog{file: file, suite: suite}, nil
 }
 
 // write appends a line in one call, so that the lines of different processes do not mix. A log

@@ -12,28 +12,28 @@ import (
 const maxNotices = 20
 
 // Report returns the lines to show once the command has ended, and removes the log unless they
-// point to it.
-func (s *Session) Report(commandFailed bool) ([]string, error) {
+// point to it. It also says whether a sidecar failed, and so left a suite with no collector.
+func (s *Session) Report(commandFailed bool) (lines []string, sidecarFailed bool, err error) {
 	content, err := os.ReadFile(s.settings.Log)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the log of actions: %w", err)
+		return nil, false, fmt.Errorf("cannot read the log of actions: %w", err)
 	}
 	t := tally(string(content))
-	lines := t.notices()
+	lines, sidecarFailed = t.notices(), len(t.errors) > 0
 
 	if t.counts[kindStarted] == 0 {
 		if len(lines) == 0 {
 			lines = []string{"no envtest was wrapped: " + whyNothingWasWrapped()}
 		}
-		return lines, os.Remove(s.settings.Log)
+		return lines, sidecarFailed, os.Remove(s.settings.Log)
 	}
 	if commandFailed {
 		lines = append(lines, t.actions()...)
 	}
 	if len(lines) == 0 {
-		return nil, os.Remove(s.settings.Log)
+		return nil, false, os.Remove(s.settings.Log)
 	}
-	return append(lines, "the log is in "+s.settings.Log), nil
+	return append(lines, "the log is in "+s.settings.Log), sidecarFailed, nil
 }
 
 type totals struct {

@@ -42,7 +42,11 @@ func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 	logger.Info("Warning: odd \x1b[31mname.")
 	logger.Info("Warning: odd \x1b[31mname.")
 
-	g.Expect(s.Report(true)).To(HaveExactElements(
+	lines, sidecarFailed, err := s.Report(true)
+
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(sidecarFailed).To(BeFalse())
+	g.Expect(lines).To(HaveExactElements(
 		"warning: odd  [31mname. [wrap:1234]",
 		"the command failed, and in 1 control plane the collector deleted 2 objects, and removed 0 owner references and 1 finalizer",
 		ContainSubstring("foregroundDeletion"),
@@ -59,9 +63,10 @@ func TestManyWarningsAreCutAndHideNoCrash(t *testing.T) {
 	}
 	g.Expect(log.file.WriteString("panic: oops\n\ngoroutine 1:\n\tmain.go:1\n")).Error().NotTo(HaveOccurred())
 
-	lines, err := s.Report(false)
+	lines, sidecarFailed, err := s.Report(false)
 
 	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(sidecarFailed).To(BeTrue())
 	g.Expect(lines).To(HaveLen(maxNotices + 2))
 	g.Expect(lines[0]).To(Equal("error: a sidecar crashed"))
 	g.Expect(lines[maxNotices]).To(Equal("and 5 more"))

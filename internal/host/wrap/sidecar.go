@@ -1,18 +1,21 @@
 package wrap
 
 import (
-	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
@@ -24,7 +27,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
 
-// SidecarCommand is the hidden command that must call Sidecar, with its one argument.
+// SidecarCommand is the hidden command that must call Sidecar, with its first argument.
 const SidecarCommand = "internal-wrap-sidecar"
 
 // assignment is what the stand-in sends to its sidecar.
@@ -32,6 +35,7 @@ type assignment struct {
 	BindAddress, Port string
 	ServingCert       string
 	Credentials       admin.Credentials
+	Duty              string
 	TestPID           int
 	EtcdArgs          []string
 }
@@ -62,23 +66,44 @@ func Sidecar(ctx context.Context, sessionDir string, in io.Reader) error {
 		_, _ = io.Copy(io.Discard, in)
 		serverEnded()
 	}()
+
+	var ready, failed atomic.Bool
+	options := s.settings.Sidecar
+	options.OnReady = func() { ready.Store(true) }
 	go func() {
-		err := collect(klog.NewContext(serving, logr.New(sink{log})), a, s.settings.Sidecar)
-		if err != nil && serving.Err() == nil {
+		err := collect(klog.NewContext(serving, logr.New(sink{log})), a, options, &ready)
+		switch {
+		case err == nil || serving.Err() != nil:
+		case errors.Is(err, launcher.ErrServerGone): // It is slow to shut down.
+			log.write(kindWarning, err.Error())
+		default:
+			failed.Store(true)
 			log.write(kindError, err.Error())
+			if s.settings.Standing {
+				serverEnded() // With no wrap process to fail, the suite must lose its server.
+			}
 		}
 	}()
-	return s.cleanUpAfter(ctx, serving, a)
+
+	testGone := s.awaitEnd(serving, a.TestPID)
+	if !ready.Load() && !failed.Load() {
+		log.write(kindWarning, "a control plane ended before its sidecar was ready, so garbage may have stayed there")
+	}
+	return errors.Join(endDuty(a.Duty), s.cleanUp(ctx, a, testGone))
 }
 
-// cleanUpAfter waits for the server's end. In a standing session it also ends a control plane
-// whose test has gone, as when an IDE's stop button kills it.
-func (s *Session) cleanUpAfter(ctx, serving context.Context, a assignment) error {
+// awaitEnd waits for the server's end. In a standing session it also returns when the test has
+// gone, as when an IDE's stop button kills it.
+func (s *Session) awaitEnd(serving context.Context, testPID int) (testGone bool) {
 	const interval = 250 * time.Millisecond
-	testGone := s.settings.Standing && process.AwaitExit(serving, a.TestPID, interval) == nil
-	if !testGone {
-		<-serving.Done()
+	if s.settings.Standing {
+		return process.AwaitExit(serving, testPID, interval) == nil
 	}
+	<-serving.Done()
+	return false
+}
+
+func (s *Session) cleanUp(ctx context.Context, a assignment, testGone bool) error {
 	// On Windows envtest stops a server by killing the stand-in, which leaves the real one.
 	caFile := s.clientCAFile(a.Port)
 	return reaper.Reap(ctx, func(p process.Process) bool {
@@ -86,32 +111,52 @@ func (s *Session) cleanUpAfter(ctx, serving context.Context, a assignment) error
 	}, caFile, s.portFile(a.Port))
 }
 
-func collect(ctx context.Context, a assignment, options launcher.Options) error {
-	// envtest writes the certificate before the start, but a server left to itself does so later.
-	var certs []*x509.Certificate
-	var readErr error
-	err := wait.PollUntilContextTimeout(ctx, 50*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
-		certs, readErr = certutil.CertsFromFile(a.ServingCert)
-		return readErr == nil, nil
+// collect gives the server as long to start as its suite does, which ends it when that time is up.
+func collect(ctx context.Context, a assignment, options launcher.Options, ready *atomic.Bool) error {
+	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		// envtest writes the certificate before the start, but a server left to itself does so later.
+		chain, err := certutil.CertsFromFile(a.ServingCert)
+		if err != nil {
+			return false, nil //nolint:nilerr // A server that cannot read it either will end.
+		}
+		config, err := a.config(chain)
+		if err == nil {
+			err = launcher.Run(ctx, config, options)
+		}
+		if !ready.Load() && isStartingOrStopping(err) {
+			return false, nil
+		}
+		return true, err
 	})
-	if err != nil {
-		return fmt.Errorf("cannot read the server's certificate: %w", cmp.Or(readErr, err))
-	}
+}
 
+func isStartingOrStopping(err error) bool {
+	_, unreachable := errors.AsType[*url.Error](err)
+	return unreachable || errors.Is(err, context.DeadlineExceeded) || apierrors.IsServiceUnavailable(err)
+}
+
+// config leads to a server that has the given certificates.
+func (a assignment) config(chain []*x509.Certificate) (*rest.Config, error) {
 	host := a.BindAddress
 	if net.ParseIP(host).IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	config := &rest.Config{
+	// root-ca-cert-publisher publishes what is trusted here. envtest writes its CA nowhere, so
+	// there the serving certificate has to stand for it.
+	trusted := chain
+	if len(chain) > 1 && chain[0].CheckSignatureFrom(chain[1]) == nil {
+		trusted = chain[1:]
+	}
+	ca, err := certutil.EncodeCertificates(trusted...)
+	return &rest.Config{
 		Host: "https://" + net.JoinHostPort(host, a.Port),
 		TLSClientConfig: rest.TLSClientConfig{
-			CAFile:     a.ServingCert,
-			ServerName: nameIn(certs[0]),
+			CAData:     ca,
+			ServerName: nameIn(chain[0]),
 			CertData:   a.Credentials.Cert,
 			KeyData:    a.Credentials.Key,
 		},
-	}
-	return launcher.Run(ctx, config, options)
+	}, err
 }
 
 // nameIn returns a name that cert is valid for, since a suite's own need not list the address.

@@ -36,24 +36,24 @@ func StandIn(path string, args []string) error {
 	}
 	defer log.close()
 
-	err = s.becomeServer(args, flags, serves)
+	err = s.becomeServer(args, flags, serves, log.suite)
 	if _, serverRan := errors.AsType[*process.ExitError](err); err != nil && !serverRan {
 		log.write(kindError, err.Error())
 	}
 	return err
 }
 
-func (s *Session) becomeServer(args []string, flags serverFlags, serves bool) error {
+func (s *Session) becomeServer(args []string, flags serverFlags, serves bool, suite string) error {
 	etcd, err := findEtcd(flags.etcdServers)
 	if err != nil {
 		return err
 	}
-	// envtest does not pass on a suite's BinaryAssetsDirectory, but it took etcd from there.
-	var suiteDir string
+	// envtest does not pass on a suite's BinaryAssetsDirectory, but it probably took etcd from there.
+	var etcdDir string
 	if etcd.PID != 0 {
-		suiteDir = filepath.Dir(etcd.Args[0])
+		etcdDir = filepath.Dir(etcd.Args[0])
 	}
-	server, err := assets.APIServer.Find(s.settings.APIServer, suiteDir)
+	server, err := assets.APIServer.Find(s.settings.APIServer, etcdDir)
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,11 @@ func (s *Session) becomeServer(args []string, flags serverFlags, serves bool) er
 	if err := os.WriteFile(s.portFile(flags.port), nil, 0o600); err != nil {
 		return err
 	}
-	sidecar, err := process.StartCompanion(nil, SidecarCommand, s.dir)
+	duty, err := s.beginDuty(suite)
+	if err != nil {
+		return err
+	}
+	sidecar, err := process.StartCompanion(nil, SidecarCommand, s.dir, duty)
 	if err != nil {
 		return err
 	}
@@ -77,6 +81,7 @@ func (s *Session) becomeServer(args []string, flags serverFlags, serves bool) er
 		Port:        flags.port,
 		ServingCert: cmp.Or(flags.tlsCertFile, filepath.Join(flags.certDir, "apiserver.crt")),
 		Credentials: credentials,
+		Duty:        duty,
 		TestPID:     os.Getppid(),
 		EtcdArgs:    etcd.Args,
 	})

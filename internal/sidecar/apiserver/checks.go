@@ -3,14 +3,12 @@ package apiserver
 import (
 	"context"
 	"fmt"
-	"time"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/discovery"
-	"k8s.io/utils/ptr"
 )
 
 // OldestSupported is the oldest Kubernetes that the tests run against.
@@ -28,22 +26,6 @@ func (c *Connection) CheckRights(ctx context.Context) error {
 		return fmt.Errorf("the kubeconfig's user lacks the right to watch and delete everything on %s: use one in the group system:masters, or bind it to cluster-admin", c.Config.Host)
 	}
 	return err
-}
-
-// CheckNoControllerManager fails if this looks like a real cluster.
-func (c *Connection) CheckNoControllerManager(ctx context.Context) error {
-	lease, err := c.Client.CoordinationV1().Leases(metav1.NamespaceSystem).Get(ctx, "kube-controller-manager", metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	term := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second
-	if ptr.Deref(lease.Spec.HolderIdentity, "") != "" && lease.Spec.RenewTime != nil && time.Since(lease.Spec.RenewTime.Time) < term {
-		return fmt.Errorf("a kube-controller-manager holds a live Lease on %s, so that cluster has a garbage collector: point the kubeconfig at a test server", c.Config.Host)
-	}
-	return nil
 }
 
 // Version returns the version of Kubernetes that the server acts as.

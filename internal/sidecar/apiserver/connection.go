@@ -22,11 +22,17 @@ import (
 var readyBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: 10, Cap: 200 * time.Millisecond}
 
 var (
-	// ErrNoAnswer is the cause when the server was not ready in time.
-	ErrNoAnswer = errors.New("was not ready")
+	// ErrNoAnswer is the cause when the server was not ready in time. It is a
+	// [context.DeadlineExceeded], for callers that cannot import this package.
+	ErrNoAnswer error = noAnswerError{}
 	// ErrOtherServer is the cause when the server's certificate is not trusted.
 	ErrOtherServer = errors.New("is not the one that the kubeconfig trusts")
 )
+
+type noAnswerError struct{}
+
+func (noAnswerError) Error() string { return "was not ready" }
+func (noAnswerError) Unwrap() error { return context.DeadlineExceeded }
 
 // Connection is the sidecar's link to a ready server.
 type Connection struct {
