@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 for target in linux/amd64 darwin/arm64 windows/amd64; do
 	echo "$target"
-	GOOS=${target%/*} GOARCH=${target#*/} go vet ./internal/host/process ./internal/host/reaper ./internal/host/assets
+	GOOS=${target%/*} GOARCH=${target#*/} go vet ./internal/host/process ./internal/host/assets
 done

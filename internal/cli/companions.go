@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/host/process"
 	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 )
 
@@ -32,8 +32,8 @@ func newCompanionCommands() []*cobra.Command {
 		hidden(wrap.SidecarCommand, func(cmd *cobra.Command, args []string) error {
 			return wrap.Sidecar(cmd.Context(), args[0], cmd.InOrStdin())
 		}),
-		hidden(reaper.Command, func(cmd *cobra.Command, args []string) error {
-			return reaper.Serve(cmd.Context(), args[0], cmd.InOrStdin())
+		hidden(process.ReaperCommand, func(cmd *cobra.Command, args []string) error {
+			return process.ServeReaper(cmd.Context(), args[0], cmd.InOrStdin())
 		}),
 	}
 }

@@ -14,9 +14,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/host/assets"
 	"github.com/envtest-gc/envtest-gc/internal/host/cluster"
-	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
-	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
 	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 )
 
@@ -64,7 +62,7 @@ func completeUpOptions(opts *cluster.Options, crdPaths []string) (err error) {
 	if err := opts.Sidecar.Validate(); err != nil {
 		return err
 	}
-	if opts.CRDs, err = crdfile.Read(crdPaths); err != nil {
+	if opts.CRDs, err = cluster.ReadCRDs(crdPaths); err != nil {
 		return err
 	}
 	if opts.Etcd, err = assets.Etcd.Find(os.Getenv(assets.Etcd.Variable), ""); err != nil {
@@ -78,7 +76,7 @@ func completeUpOptions(opts *cluster.Options, crdPaths []string) (err error) {
 func up(ctx context.Context, cmd *cobra.Command, opts cluster.Options, child *exec.Cmd) error {
 	interrupted, stopListening := signal.NotifyContext(ctx, process.StopSignals()...)
 	defer stopListening()
-	r, err := reaper.Start()
+	r, err := process.StartReaper()
 	if err != nil {
 		return err
 	}

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
-	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
 	"github.com/envtest-gc/envtest-gc/internal/host/wrap"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
@@ -45,16 +44,16 @@ With no COMMAND, print the variables that have the same effect, for an IDE.`,
 }
 
 func printWrapVariables(cmd *cobra.Command, sidecar launcher.Options) error {
-	session, err := wrap.NewStandingSession(sidecar)
+	folder, err := wrap.NewStandingFolder(sidecar)
 	if err != nil {
 		return err
 	}
-	for _, variable := range session.Variables() {
+	for _, variable := range folder.Variables() {
 		if _, err := fmt.Fprintln(cmd.OutOrStdout(), process.ExportLine(variable.Name, variable.Value)); err != nil {
 			return err
 		}
 	}
-	note(cmd, "with these variables set, sidecars log to "+session.LogPath())
+	note(cmd, "with these variables set, sidecars log to "+folder.LogPath())
 	return nil
 }
 
@@ -63,23 +62,23 @@ func runWrapped(cmd *cobra.Command, args []string, sidecar launcher.Options) err
 	if err != nil {
 		return err
 	}
-	r, err := reaper.Start()
+	r, err := process.StartReaper()
 	if err != nil {
 		return err
 	}
-	session, err := wrap.NewSession(r, sidecar)
+	folder, err := wrap.NewTemporaryFolder(r, sidecar)
 	if err != nil {
 		cleanUp(cmd, r)
 		return err
 	}
-	for _, variable := range session.Variables() {
+	for _, variable := range folder.Variables() {
 		child.Env = append(child.Environ(), variable.Name+"="+variable.Value)
 	}
 	result := process.Run(child)
-	deathsErr := session.LogDeaths() // Before the clean-up kills the living.
+	deathsErr := folder.LogDeaths() // Before the clean-up kills the living.
 	cleanUp(cmd, r)
 
-	lines, sidecarFailed, err := session.Report(result != nil)
+	lines, sidecarFailed, err := folder.Report(result != nil)
 	for _, line := range lines {
 		note(cmd, line)
 	}
@@ -102,8 +101,8 @@ func userCommand(cmd *cobra.Command, args []string) (*exec.Cmd, error) {
 	return child, nil
 }
 
-// cleanUp only reports a failure, so that the status of the user's command passes through.
-func cleanUp(cmd *cobra.Command, r *reaper.Reaper) {
+// cleanUp prints a failure and does not return it, so that the status of the user's command passes through.
+func cleanUp(cmd *cobra.Command, r *process.Reaper) {
 	if err := r.Close(); err != nil {
 		note(cmd, err.Error())
 	}

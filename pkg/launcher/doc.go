@@ -4,5 +4,5 @@
 //
 // Test suites should use the envtestgc module instead. This package imports
 // k8s.io/kubernetes, sets that code's process-wide feature gates, and takes
-// client-go's one workqueue metrics provider.
+// client-go's process-wide workqueue metrics provider.
 package launcher

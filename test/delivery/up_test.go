@@ -21,7 +21,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 )
 
-const widgetCRD = "../../internal/host/crdfile/testdata/widgets.yaml"
+const widgetCRD = "../../internal/host/cluster/testdata/widgets.yaml"
 
 func TestUpServesACollectingClusterUntilItIsStopped(t *testing.T) {
 	u, ctx := newUser(t), t.Context()

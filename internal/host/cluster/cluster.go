@@ -6,8 +6,7 @@ import (
 	"net"
 	"path/filepath"
 
-	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
-	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
+	"github.com/envtest-gc/envtest-gc/internal/host/process"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
 
@@ -18,7 +17,7 @@ type Options struct {
 	BindAddress     net.IP
 	// Port is the server's port, or 0 for a free one.
 	Port uint16
-	CRDs []*crdfile.CRD
+	CRDs []*CRD
 	// Kubeconfig is a file to create, or "" for one in a temporary folder.
 	Kubeconfig string
 	// Sidecar's ServerTimeout also bounds the start of etcd and of kube-apiserver.
@@ -35,7 +34,7 @@ type Cluster struct {
 
 // Start returns when the cluster collects. The sidecar runs until ctx ends. Everything else
 // stays until r is closed, after an error too.
-func Start(ctx context.Context, r *reaper.Reaper, opts Options) (*Cluster, error) {
+func Start(ctx context.Context, r *process.Reaper, opts Options) (*Cluster, error) {
 	dir, err := r.TempDir("envtest-gc-up-")
 	if err != nil {
 		return nil, err

@@ -10,19 +10,19 @@ import (
 	"strconv"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/envtest-gc/envtest-gc/internal/host/admin"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/host/clientcert"
 )
 
 const (
 	pollInterval = 10 * time.Millisecond
+	// serverPollInterval leaves the processor to a server that takes seconds to start.
+	serverPollInterval = 50 * time.Millisecond
 	// serverName is always in the certificate, so that TLS verifies at any forwarded address.
 	serverName = "localhost"
 )
@@ -55,17 +55,12 @@ func startControlPlane(ctx context.Context, dir string, opts Options) (*rest.Con
 		"--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir,
 		"--authorization-mode=RBAC", "--allow-privileged=true", "--disable-admission-plugins=ServiceAccount",
 		"--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer="+config.Host,
-		// Otherwise the server looks for a default route, and fails offline. The address is only
-		// for Pods, and none run here.
+		// Otherwise the server looks for a default route, and fails offline. The address is for
+		// clients inside a cluster, and none run here.
 		"--advertise-address="+loopback.String(), "--endpoint-reconciler-type=none")
 
 	return config, startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
-		conn, err := apiserver.Connect(ctx, config, opts.Sidecar.ServerTimeout)
-		if err != nil {
-			return err
-		}
-		defer conn.Close()
-		return awaitDefaultNamespace(ctx, conn.Client.CoreV1().Namespaces())
+		return awaitServer(ctx, config)
 	})
 }
 
@@ -92,7 +87,7 @@ func startEtcd(ctx context.Context, dir string, opts Options) (url string, err e
 func writeCredentials(dir string, address net.IP, config *rest.Config) (args []string, err error) {
 	servingCert, servingKey, servingErr := certutil.GenerateSelfSignedCertKey(serverName, []net.IP{loopback, address}, nil)
 	accountKey, accountErr := keyutil.MakeEllipticPrivateKeyPEM()
-	user, userErr := admin.New("admin")
+	user, userErr := clientcert.NewAdmin("admin")
 	if err := errors.Join(servingErr, accountErr, userErr); err != nil {
 		return nil, err
 	}
@@ -125,10 +120,16 @@ func freePort(ctx context.Context, address net.IP, port uint16) (string, error) 
 	return free, errors.Join(err, listener.Close())
 }
 
-// awaitDefaultNamespace is needed because the server makes it after it first reports readiness.
-func awaitDefaultNamespace(ctx context.Context, namespaces corev1.NamespaceInterface) error {
-	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-		_, err := namespaces.Get(ctx, metav1.NamespaceDefault, metav1.GetOptions{})
-		return err == nil, nil
+// awaitServer also waits for the default namespace, which the server may make after it is ready.
+func awaitServer(ctx context.Context, config *rest.Config) error {
+	client, err := corev1.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	answers := func(ctx context.Context, path string) bool {
+		return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil
+	}
+	return wait.PollUntilContextCancel(ctx, serverPollInterval, true, func(ctx context.Context) (bool, error) {
+		return answers(ctx, "/readyz") && answers(ctx, "/api/v1/namespaces/default"), nil
 	})
 }

@@ -13,17 +13,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
-
-	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
 )
 
 // installCRDs returns once a client's discovery shows every CRD.
-func installCRDs(ctx context.Context, config *rest.Config, crds []*crdfile.CRD) error {
+func installCRDs(ctx context.Context, config *rest.Config, crds []*CRD) error {
 	client, err := apiextensionsclient.NewForConfig(config)
 	if err != nil {
 		return err
 	}
-	byName := map[string]*crdfile.CRD{} // Paths may overlap. As with kubectl apply, the last one wins.
+	byName := map[string]*CRD{} // Paths may overlap. As with kubectl apply, the last one wins.
 	for _, crd := range crds {
 		byName[crd.Name] = crd
 	}
@@ -56,7 +54,7 @@ func installCRDs(ctx context.Context, config *rest.Config, crds []*crdfile.CRD) 
 	return nil
 }
 
-func discovered(ctx context.Context, client *discovery.DiscoveryClient, crd *crdfile.CRD) bool {
+func discovered(ctx context.Context, client *discovery.DiscoveryClient, crd *CRD) bool {
 	for _, version := range crd.Spec.Versions {
 		if !version.Served {
 			continue

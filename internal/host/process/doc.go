@@ -1,4 +1,4 @@
-// Package process holds what differs between operating systems about processes: listing them,
-// replacing or detaching one, passing signals on, and spelling a variable for the user's shell.
+// Package process starts, finds and ends processes on every system: it replaces or detaches one,
+// passes signals on, reaps what a command leaves running, and spells a variable for the user's shell.
 // It imports no Kubernetes code, so that it compiles for every system in seconds.
 package process

@@ -16,11 +16,11 @@ import (
 const dutyPrefix = "duty-"
 
 // beginDuty returns a new duty file, or "" if no wrap process will look for it.
-func (s *Session) beginDuty(suite string) (string, error) {
-	if s.settings.Standing {
+func (f *Folder) beginDuty(suite string) (string, error) {
+	if f.settings.Standing {
 		return "", nil
 	}
-	file, err := os.CreateTemp(s.dir, dutyPrefix)
+	file, err := os.CreateTemp(f.dir, dutyPrefix)
 	if err != nil {
 		return "", err
 	}
@@ -31,20 +31,20 @@ func (s *Session) beginDuty(suite string) (string, error) {
 func endDuty(duty string) error { return os.RemoveAll(duty) }
 
 // LogDeaths logs an error for each sidecar that has gone before its server did.
-func (s *Session) LogDeaths() error {
-	entries, err := os.ReadDir(s.dir)
+func (f *Folder) LogDeaths() error {
+	entries, err := os.ReadDir(f.dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
 		if strings.HasPrefix(entry.Name(), dutyPrefix) {
-			err = errors.Join(err, s.logIfDead(filepath.Join(s.dir, entry.Name())))
+			err = errors.Join(err, f.logIfDead(filepath.Join(f.dir, entry.Name())))
 		}
 	}
 	return err
 }
 
-func (s *Session) logIfDead(duty string) error {
+func (f *Folder) logIfDead(duty string) error {
 	living, err := process.Find(func(p process.Process) bool { return slices.Contains(p.Args, duty) })
 	if err != nil || len(living) > 0 {
 		return err
@@ -56,7 +56,7 @@ func (s *Session) logIfDead(duty string) error {
 	} else if err != nil {
 		return err
 	}
-	log, err := openSuiteLog(s.settings.Log, string(suite))
+	log, err := openSuiteLog(f.settings.Log, string(suite))
 	if err != nil {
 		return err
 	}

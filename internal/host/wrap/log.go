@@ -22,7 +22,7 @@ const (
 	kindFinalizerRemoved = "finalizer-removed"
 )
 
-// actionLog is the file that all sidecars of a session append to. A line has four fields between
+// actionLog is the file that all sidecars of a Folder append to. A line has four fields between
 // tabs: time, suite, kind and message.
 type actionLog struct {
 	file  *os.File

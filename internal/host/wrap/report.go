@@ -13,8 +13,8 @@ const maxNotices = 20
 
 // Report returns the lines to show once the command has ended, and removes the log unless they
 // point to it. It also says whether a sidecar failed, and so left a suite with no collector.
-func (s *Session) Report(commandFailed bool) (lines []string, sidecarFailed bool, err error) {
-	content, err := os.ReadFile(s.settings.Log)
+func (f *Folder) Report(commandFailed bool) (lines []string, sidecarFailed bool, err error) {
+	content, err := os.ReadFile(f.settings.Log)
 	if err != nil {
 		return nil, false, fmt.Errorf("cannot read the log of actions: %w", err)
 	}
@@ -25,15 +25,15 @@ func (s *Session) Report(commandFailed bool) (lines []string, sidecarFailed bool
 		if len(lines) == 0 {
 			lines = []string{"no envtest was wrapped: " + whyNothingWasWrapped()}
 		}
-		return lines, sidecarFailed, os.Remove(s.settings.Log)
+		return lines, sidecarFailed, os.Remove(f.settings.Log)
 	}
 	if commandFailed {
 		lines = append(lines, t.actions()...)
 	}
 	if len(lines) == 0 {
-		return nil, false, os.Remove(s.settings.Log)
+		return nil, false, os.Remove(f.settings.Log)
 	}
-	return append(lines, "the log is in "+s.settings.Log), sidecarFailed, nil
+	return append(lines, "the log is in "+f.settings.Log), sidecarFailed, nil
 }
 
 type totals struct {
@@ -53,7 +53,7 @@ func tally(log string) totals {
 	for line := range strings.Lines(log) {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 		if len(fields) != 4 {
-			note(&t.errors, "error: a sidecar crashed", "") // Only the Go runtime writes other lines.
+			note(&t.errors, "error: a sidecar crashed", "") // The Go runtime writes its crash reports here too.
 			continue
 		}
 		suite, kind, message := " ["+fields[1]+"]", fields[2], fields[3]

@@ -10,30 +10,30 @@ import (
 	. "github.com/onsi/gomega"
 )
 
-// loggedSession returns a session with one started control plane, and that sidecar's log.
-func loggedSession(t *testing.T) (*Session, *actionLog) {
+// loggedFolder returns a folder with one started control plane, and that sidecar's log.
+func loggedFolder(t *testing.T) (*Folder, *actionLog) {
 	t.Helper()
-	s := &Session{settings: settings{Log: filepath.Join(t.TempDir(), "log")}}
-	log, err := openLog(s.settings.Log, "1234")
+	f := &Folder{settings: settings{Log: filepath.Join(t.TempDir(), "log")}}
+	log, err := openLog(f.settings.Log, "1234")
 	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	t.Cleanup(log.close)
 	log.write(kindStarted, "A control plane is starting.")
-	return s, log
+	return f, log
 }
 
 func TestGoodRunIsSilentAndLeavesNoLog(t *testing.T) {
 	g := NewWithT(t)
-	s, log := loggedSession(t)
+	f, log := loggedFolder(t)
 	logr.New(sink{log}).V(1).Info("Deleted a.", "action", "deleted")
 	log.close()
 
-	g.Expect(s.Report(false)).To(BeEmpty())
-	g.Expect(s.LogPath()).NotTo(BeAnExistingFile())
+	g.Expect(f.Report(false)).To(BeEmpty())
+	g.Expect(f.LogPath()).NotTo(BeAnExistingFile())
 }
 
 func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 	g := NewWithT(t)
-	s, log := loggedSession(t)
+	f, log := loggedFolder(t)
 	logger := logr.New(sink{log})
 	logger.V(1).Info("Deleted a.", "action", "deleted")
 	logger.V(1).Info("Deleted b\tc\nd.", "action", "deleted")
@@ -42,7 +42,7 @@ func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 	logger.Info("Warning: odd \x1b[31mname.")
 	logger.Info("Warning: odd \x1b[31mname.")
 
-	lines, sidecarFailed, err := s.Report(true)
+	lines, sidecarFailed, err := f.Report(true)
 
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(sidecarFailed).To(BeFalse())
@@ -50,20 +50,20 @@ func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 		"warning: odd  [31mname. [wrap:1234]",
 		"the command failed, and in 1 control plane the collector deleted 2 objects, and removed 0 owner references and 1 finalizer",
 		ContainSubstring("foregroundDeletion"),
-		"the log is in "+s.LogPath(),
+		"the log is in "+f.LogPath(),
 	))
-	g.Expect(s.LogPath()).To(BeARegularFile())
+	g.Expect(f.LogPath()).To(BeARegularFile())
 }
 
 func TestManyWarningsAreCutAndHideNoCrash(t *testing.T) {
 	g := NewWithT(t)
-	s, log := loggedSession(t)
+	f, log := loggedFolder(t)
 	for i := range maxNotices + 4 {
 		log.write(kindWarning, fmt.Sprint(i))
 	}
 	g.Expect(log.file.WriteString("panic: oops\n\ngoroutine 1:\n\tmain.go:1\n")).Error().NotTo(HaveOccurred())
 
-	lines, sidecarFailed, err := s.Report(false)
+	lines, sidecarFailed, err := f.Report(false)
 
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(sidecarFailed).To(BeTrue())

@@ -21,9 +21,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/klog/v2"
 
-	"github.com/envtest-gc/envtest-gc/internal/host/admin"
+	"github.com/envtest-gc/envtest-gc/internal/host/clientcert"
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
-	"github.com/envtest-gc/envtest-gc/internal/host/reaper"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
 
@@ -34,15 +33,15 @@ const SidecarCommand = "internal-wrap-sidecar"
 type assignment struct {
 	BindAddress, Port string
 	ServingCert       string
-	Credentials       admin.Credentials
+	Credentials       clientcert.Credentials
 	Duty              string
 	TestPID           int
 	EtcdArgs          []string
 }
 
 // Sidecar reads an assignment from in, and collects until in ends, which is when the server does.
-func Sidecar(ctx context.Context, sessionDir string, in io.Reader) error {
-	s, err := openSession(sessionDir)
+func Sidecar(ctx context.Context, dir string, in io.Reader) error {
+	f, err := openFolder(dir)
 	if err != nil {
 		return err
 	}
@@ -50,7 +49,7 @@ func Sidecar(ctx context.Context, sessionDir string, in io.Reader) error {
 	if err := json.NewDecoder(in).Decode(&a); err != nil {
 		return fmt.Errorf("cannot read the stand-in's message: %w", err)
 	}
-	log, err := openLog(s.settings.Log, a.Port)
+	log, err := openLog(f.settings.Log, a.Port)
 	if err != nil {
 		return err
 	}
@@ -68,7 +67,7 @@ func Sidecar(ctx context.Context, sessionDir string, in io.Reader) error {
 	}()
 
 	var ready, failed atomic.Bool
-	options := s.settings.Sidecar
+	options := f.settings.Sidecar
 	options.OnReady = func() { ready.Store(true) }
 	go func() {
 		err := collect(klog.NewContext(serving, logr.New(sink{log})), a, options, &ready)
@@ -79,36 +78,36 @@ func Sidecar(ctx context.Context, sessionDir string, in io.Reader) error {
 		default:
 			failed.Store(true)
 			log.write(kindError, err.Error())
-			if s.settings.Standing {
+			if f.settings.Standing {
 				serverEnded() // With no wrap process to fail, the suite must lose its server.
 			}
 		}
 	}()
 
-	testGone := s.awaitEnd(serving, a.TestPID)
+	testGone := f.awaitEnd(serving, a.TestPID)
 	if !ready.Load() && !failed.Load() {
 		log.write(kindWarning, "a control plane ended before its sidecar was ready, so garbage may have stayed there")
 	}
-	return errors.Join(endDuty(a.Duty), s.cleanUp(ctx, a, testGone))
+	return errors.Join(endDuty(a.Duty), f.cleanUp(ctx, a, testGone))
 }
 
-// awaitEnd waits for the server's end. In a standing session it also returns when the test has
+// awaitEnd waits for the server's end. In a standing folder it also returns when the test has
 // gone, as when an IDE's stop button kills it.
-func (s *Session) awaitEnd(serving context.Context, testPID int) (testGone bool) {
+func (f *Folder) awaitEnd(serving context.Context, testPID int) (testGone bool) {
 	const interval = 250 * time.Millisecond
-	if s.settings.Standing {
+	if f.settings.Standing {
 		return process.AwaitExit(serving, testPID, interval) == nil
 	}
 	<-serving.Done()
 	return false
 }
 
-func (s *Session) cleanUp(ctx context.Context, a assignment, testGone bool) error {
+func (f *Folder) cleanUp(ctx context.Context, a assignment, testGone bool) error {
 	// On Windows envtest stops a server by killing the stand-in, which leaves the real one.
-	caFile := s.clientCAFile(a.Port)
-	return reaper.Reap(ctx, func(p process.Process) bool {
+	caFile := f.clientCAFile(a.Port)
+	return process.Reap(ctx, func(p process.Process) bool {
 		return p.Flag("client-ca-file") == caFile || testGone && slices.Equal(p.Args, a.EtcdArgs)
-	}, caFile, s.portFile(a.Port))
+	}, caFile, f.portFile(a.Port))
 }
 
 // collect gives the server as long to start as its suite does, which ends it when that time is up.

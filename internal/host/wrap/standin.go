@@ -25,25 +25,25 @@ func StandIn(path string, args []string) error {
 	if err != nil {
 		return err
 	}
-	s, err := openSession(dir)
+	f, err := openFolder(dir)
 	if err != nil {
 		return err
 	}
 	flags, serves := parseServerFlags(args)
-	log, err := openLog(s.settings.Log, flags.port)
+	log, err := openLog(f.settings.Log, flags.port)
 	if err != nil {
 		return err
 	}
 	defer log.close()
 
-	err = s.becomeServer(args, flags, serves, log.suite)
+	err = f.becomeServer(args, flags, serves, log.suite)
 	if _, serverRan := errors.AsType[*process.ExitError](err); err != nil && !serverRan {
 		log.write(kindError, err.Error())
 	}
 	return err
 }
 
-func (s *Session) becomeServer(args []string, flags serverFlags, serves bool, suite string) error {
+func (f *Folder) becomeServer(args []string, flags serverFlags, serves bool, suite string) error {
 	etcd, err := findEtcd(flags.etcdServers)
 	if err != nil {
 		return err
@@ -53,7 +53,7 @@ func (s *Session) becomeServer(args []string, flags serverFlags, serves bool, su
 	if etcd.PID != 0 {
 		etcdDir = filepath.Dir(etcd.Args[0])
 	}
-	server, err := assets.APIServer.Find(s.settings.APIServer, etcdDir)
+	server, err := assets.APIServer.Find(f.settings.APIServer, etcdDir)
 	if err != nil {
 		return err
 	}
@@ -61,18 +61,18 @@ func (s *Session) becomeServer(args []string, flags serverFlags, serves bool, su
 		return process.Become(server, args)
 	}
 
-	credentials, err := trustNewClient(flags.clientCAFile, s.clientCAFile(flags.port))
+	credentials, err := trustNewClient(flags.clientCAFile, f.clientCAFile(flags.port))
 	if err != nil {
 		return fmt.Errorf("cannot give the sidecar a client certificate: %w", err)
 	}
-	if err := os.WriteFile(s.portFile(flags.port), nil, 0o600); err != nil {
+	if err := os.WriteFile(f.portFile(flags.port), nil, 0o600); err != nil {
 		return err
 	}
-	duty, err := s.beginDuty(suite)
+	duty, err := f.beginDuty(suite)
 	if err != nil {
 		return err
 	}
-	sidecar, err := process.StartCompanion(nil, SidecarCommand, s.dir, duty)
+	sidecar, err := process.StartCompanion(nil, SidecarCommand, f.dir, duty)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (s *Session) becomeServer(args []string, flags serverFlags, serves bool, su
 		return fmt.Errorf("the sidecar ended before it had started: %w", err)
 	}
 	// Of a repeated flag, the last wins.
-	return process.Become(server, append(args, "--client-ca-file="+s.clientCAFile(flags.port)), sidecar.Pipe)
+	return process.Become(server, append(args, "--client-ca-file="+f.clientCAFile(flags.port)), sidecar.Pipe)
 }
 
 // serverFlags are the flags of kube-apiserver that the sidecar depends on.

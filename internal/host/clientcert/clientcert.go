@@ -1,5 +1,6 @@
-// Package admin makes a self-signed client certificate for a member of system:masters.
-package admin
+// Package clientcert makes the self-signed client certificate by which up and wrap become an
+// administrator of the server that they start.
+package clientcert
 
 import (
 	"crypto/ecdsa"
@@ -16,8 +17,9 @@ import (
 // Credentials are a client certificate and its key, in PEM.
 type Credentials struct{ Cert, Key []byte }
 
-// New makes credentials. A server accepts them if Cert is in its --client-ca-file.
-func New(user string) (Credentials, error) {
+// NewAdmin makes credentials for a member of system:masters. A server accepts them if Cert is in
+// its --client-ca-file.
+func NewAdmin(user string) (Credentials, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Credentials{}, err

@@ -1,4 +1,4 @@
-package crdfile
+package cluster
 
 import (
 	"bytes"
@@ -20,12 +20,15 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/object"
 )
 
-// CRD is short for the type that this package reads.
+// CRD is short for a CustomResourceDefinition.
 type CRD = apiextensionsv1.CustomResourceDefinition
 
-// Read returns the CRDs in the given files, and in the YAML and JSON files directly inside the
+// ReadCRDs returns the CRDs in the given files, and in the YAML and JSON files directly inside the
 // given folders. It passes over other documents, but each path must yield a CRD.
-func Read(paths []string) ([]*CRD, error) {
+//
+// envtest's own reader is not used: its errors name no file, and it passes over a List, a file
+// with another extension and a folder with no CRD in silence.
+func ReadCRDs(paths []string) ([]*CRD, error) {
 	var all []*CRD
 	for _, path := range paths {
 		files, err := filesAt(path)
@@ -34,7 +37,7 @@ func Read(paths []string) ([]*CRD, error) {
 		}
 		before := len(all)
 		for _, file := range files {
-			crds, err := readFile(file)
+			crds, err := readCRDFile(file)
 			if err != nil {
 				return nil, fmt.Errorf("cannot read CRDs from %q: %w", file, err)
 			}
@@ -63,7 +66,7 @@ func filesAt(path string) ([]string, error) {
 	return files, err
 }
 
-func readFile(path string) ([]*CRD, error) {
+func readCRDFile(path string) ([]*CRD, error) {
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, errors.Unwrap(err)
@@ -83,7 +86,7 @@ func readFile(path string) ([]*CRD, error) {
 			// The parser may quote any amount of the file.
 			return nil, fmt.Errorf("document %d is not valid YAML or JSON (%.120s): correct it, or name a file of CRDs", number, object.Text(err.Error()))
 		}
-		crds, err := decode(document)
+		crds, err := decodeDocument(document)
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
 		}
@@ -91,9 +94,9 @@ func readFile(path string) ([]*CRD, error) {
 	}
 }
 
-func decode(document json.RawMessage) ([]*CRD, error) {
+func decodeDocument(document json.RawMessage) ([]*CRD, error) {
 	if !bytes.HasPrefix(document, []byte("{")) {
-		return nil, nil // Only comments, or a JSON patch.
+		return nil, nil // No object: comments, plain text, or a JSON patch.
 	}
 	var kind metav1.TypeMeta
 	if err := json.Unmarshal(document, &kind); err != nil {
@@ -118,7 +121,7 @@ func decodeList(document json.RawMessage) ([]*CRD, error) {
 	}
 	var all []*CRD
 	for _, item := range list.Items {
-		crds, err := decode(item)
+		crds, err := decodeDocument(item)
 		if err != nil {
 			return nil, err
 		}

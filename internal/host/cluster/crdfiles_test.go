@@ -1,4 +1,4 @@
-package crdfile_test
+package cluster_test
 
 import (
 	"os"
@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
-	"github.com/envtest-gc/envtest-gc/internal/host/crdfile"
+	"github.com/envtest-gc/envtest-gc/internal/host/cluster"
 )
 
 const sample = "testdata/widgets.yaml"
@@ -35,7 +35,7 @@ func sampleText(t *testing.T) string {
 
 func TestFilesAsPeopleKeepThemGiveTheSameCRD(t *testing.T) {
 	g := NewWithT(t)
-	want, err := crdfile.Read([]string{sample})
+	want, err := cluster.ReadCRDs([]string{sample})
 	g.Expect(err).NotTo(HaveOccurred())
 	g.Expect(want).To(ConsistOf(HaveField("Spec.Names.Kind", "Widget")))
 	clean := sampleText(t)
@@ -63,7 +63,7 @@ func TestFilesAsPeopleKeepThemGiveTheSameCRD(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			NewWithT(t).Expect(crdfile.Read([]string{folderOf(t, contents)})).To(Equal(want))
+			NewWithT(t).Expect(cluster.ReadCRDs([]string{folderOf(t, contents)})).To(Equal(want))
 		})
 	}
 }
@@ -78,11 +78,11 @@ func TestBadFilesAreNamedWithTheCause(t *testing.T) {
 	} {
 		dir := folderOf(t, files{"a.yaml": content})
 
-		_, err := crdfile.Read([]string{sample, dir})
+		_, err := cluster.ReadCRDs([]string{sample, dir})
 
 		NewWithT(t).Expect(err).To(MatchError(And(ContainSubstring(filepath.Base(dir)), ContainSubstring(cause))))
 	}
-	_, err := crdfile.Read([]string{"absent.yaml"})
+	_, err := cluster.ReadCRDs([]string{"absent.yaml"})
 	NewWithT(t).Expect(err).To(And(MatchError(os.ErrNotExist), MatchError(ContainSubstring(`"absent.yaml"`))))
 }
 
@@ -97,7 +97,7 @@ func TestAFileWithNoCRDIsNotEchoed(t *testing.T) {
 		"under a wrong tag":       "a: !!int |\n" + lines,
 		"as the apiVersion":       "kind: CustomResourceDefinition\napiVersion: |\n" + lines,
 	} {
-		_, err := crdfile.Read([]string{folderOf(t, files{"a.yaml": content})})
+		_, err := cluster.ReadCRDs([]string{folderOf(t, files{"a.yaml": content})})
 
 		NewWithT(t).Expect(err).To(MatchError(Not(Or(ContainSubstring("the end"), ContainSubstring("\n")))), name)
 	}

@@ -1,4 +1,4 @@
-package reaper
+package process
 
 import (
 	"context"
@@ -11,26 +11,27 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/envtest-gc/envtest-gc/internal/host/process"
 )
 
-// Command is the hidden command that must call Serve, with its one argument.
-const Command = "internal-reaper"
+// ReaperCommand is the hidden command that must call ServeReaper, with its argument.
+const ReaperCommand = "internal-reaper"
 
 const killTimeout = 10 * time.Second
 
-// Reaper is a process that cleans up after this one.
+// Reaper is a process that cleans up after this one, even if this one is killed. envtest puts etcd
+// and kube-apiserver in process groups of their own and gives them no pipe to their parent, so they
+// are known by a variable that every descendant inherits.
 type Reaper struct {
-	companion *process.Companion
+	companion *Companion
 	mark      string
 }
 
-// Start starts a reaper for every process that this one starts from now on, and their descendants.
-func Start() (*Reaper, error) {
+// StartReaper starts a reaper for every process that this one starts from now on, and their
+// descendants.
+func StartReaper() (*Reaper, error) {
 	// The name is unique, not the value, so that one reaper's mark does not replace another's.
 	mark := "ENVTEST_GC_OWNED_" + rand.Text()
-	companion, err := process.StartCompanion(os.Stderr, Command, mark)
+	companion, err := StartCompanion(os.Stderr, ReaperCommand, mark)
 	if err != nil {
 		return nil, err
 	}
@@ -67,8 +68,8 @@ func (r *Reaper) Close() error {
 	return os.Unsetenv(r.mark)
 }
 
-// Serve is the reaper's side: it waits for the end of in, then cleans up.
-func Serve(ctx context.Context, mark string, in io.Reader) error {
+// ServeReaper is the reaper's side: it waits for the end of in, then cleans up.
+func ServeReaper(ctx context.Context, mark string, in io.Reader) error {
 	var paths []string
 	for decoder := json.NewDecoder(in); ; {
 		var path []byte
@@ -77,16 +78,16 @@ func Serve(ctx context.Context, mark string, in io.Reader) error {
 		}
 		paths = append(paths, string(path))
 	}
-	return Reap(ctx, func(p process.Process) bool { return p.StartedWith(mark + "=1") }, paths...)
+	return Reap(ctx, func(p Process) bool { return p.StartedWith(mark + "=1") }, paths...)
 }
 
 // Reap kills the processes that match, then removes the given paths and the temporary folders
 // that envtest made for those processes. It does not ask them to stop: their data is about to be
 // removed, and kube-apiserver would wait up to a minute for its clients.
-func Reap(ctx context.Context, match func(process.Process) bool, paths ...string) error {
+func Reap(ctx context.Context, match func(Process) bool, paths ...string) error {
 	ctx, cancel := context.WithTimeout(ctx, killTimeout)
 	defer cancel()
-	killed, err := process.KillAll(ctx, match)
+	killed, err := KillAll(ctx, match)
 	for _, p := range killed {
 		for _, dir := range []string{p.Flag("data-dir"), p.Flag("cert-dir")} {
 			if filepath.IsAbs(dir) && strings.HasPrefix(filepath.Base(dir), "k8s_test_framework_") {
