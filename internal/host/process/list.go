@@ -7,15 +7,35 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/shirou/gopsutil/v4/common"
+	psutil "github.com/shirou/gopsutil/v4/process"
 )
+
+// ownProc overrides $HOST_PROC, by which gopsutil would list another machine's processes, and
+// their numbers would be killed on this one.
+var ownProc = context.WithValue(context.Background(), common.EnvKey, common.EnvMap{common.HostProcEnvKey: "/proc"})
 
 // Process is a running process. One that has exited and awaits its parent does not count.
 type Process struct {
-	PID    int
-	Parent int
-	Args   []string
+	PID  int
+	Args []string
+}
 
-	environment []string
+func inspect(pid int) (p Process, running bool) {
+	args, err := handleOf(pid).CmdlineSliceWithContext(ownProc)
+	return Process{PID: pid, Args: args}, err == nil && len(args) > 0
+}
+
+// handleOf skips gopsutil's constructor, which reads several more files for each process.
+func handleOf(pid int) *psutil.Process {
+	return &psutil.Process{Pid: int32(pid)} //nolint:gosec // Every system's process numbers fit.
+}
+
+// IsChildOf reports whether the process has the given parent.
+func (p Process) IsChildOf(pid int) bool {
+	parent, err := handleOf(p.PID).PpidWithContext(ownProc)
+	return err == nil && int(parent) == pid
 }
 
 // Flag returns the value of the last argument of the form --name=value, which is how envtest
@@ -31,18 +51,18 @@ func (p Process) Flag(name string) string {
 
 // StartedWith reports whether the process was started with the given NAME=value.
 func (p Process) StartedWith(variable string) bool {
-	return slices.Contains(p.environment, variable)
+	return slices.Contains(p.environment(), variable)
 }
 
 // Find returns the processes that match, other than this one and those it may not look at.
 func Find(match func(Process) bool) ([]Process, error) {
-	pids, err := allPIDs()
+	pids, err := psutil.PidsWithContext(ownProc)
 	if err != nil {
 		return nil, fmt.Errorf("cannot list processes: %w", err)
 	}
 	var found []Process
 	for _, pid := range pids {
-		if p, running := inspect(pid); running && pid != os.Getpid() && match(p) {
+		if p, running := inspect(int(pid)); running && p.PID != os.Getpid() && match(p) {
 			found = append(found, p)
 		}
 	}

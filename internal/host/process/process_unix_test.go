@@ -36,15 +36,16 @@ func TestRunReportsTheStatusThatAShellWould(t *testing.T) {
 
 func TestKillAllEndsOnlyWhatMatches(t *testing.T) {
 	g := NewWithT(t)
+	t.Setenv("HOST_PROC", t.TempDir()) // It must not count.
 	mark := "MARK=" + rand.Text()
 	marked, bystander := startIdler(t, mark), startIdler(t, mark+"x")
 
 	killed, err := process.KillAll(t.Context(), func(p process.Process) bool { return p.StartedWith(mark) })
 
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(killed).To(ConsistOf(And(HaveField("PID", marked), HaveField("Parent", os.Getpid()))))
+	g.Expect(killed).To(ConsistOf(HaveField("PID", marked)))
 	g.Expect(killed[0].Flag("name")).To(Equal("last one"))
-	g.Expect(process.Find(func(p process.Process) bool { return p.Parent == os.Getpid() })).
+	g.Expect(process.Find(func(p process.Process) bool { return p.IsChildOf(os.Getpid()) })).
 		To(ConsistOf(HaveField("PID", bystander)))
 }
 

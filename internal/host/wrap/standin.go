@@ -117,7 +117,7 @@ func parseServerFlags(args []string) (flags serverFlags, serves bool) {
 func findEtcd(url string) (process.Process, error) {
 	siblings, err := process.Find(func(p process.Process) bool {
 		serves := p.Flag("listen-client-urls")
-		return p.Parent == os.Getppid() && serves != "" &&
+		return serves != "" && p.IsChildOf(os.Getppid()) &&
 			(url == "" || slices.Contains([]string{serves, p.Flag("advertise-client-urls")}, url))
 	})
 	if len(siblings) == 0 {
