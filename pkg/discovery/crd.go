@@ -47,3 +47,19 @@ func resourceOf(crd *apiextensionsv1.CustomResourceDefinition) (Resource, bool) 
 	}
 	return r, true
 }
+
+// yieldTo takes from a CRD's resource the versions that other APIs of its group
+// answer for. If none is left, it returns the API that took the last.
+func (r *Resource) yieldTo(apis []*api) (hider *api) {
+	for _, a := range apis {
+		// The server routes a built-in group whole, and an aggregated one by version.
+		r.Versions = slices.DeleteFunc(slices.Clone(r.Versions), func(v string) bool { return !a.aggregated || v == a.groupVersion.Version })
+		if len(r.Versions) == 0 {
+			return a
+		}
+	}
+	if !slices.Contains(r.Versions, r.Version) {
+		r.Version = slices.MaxFunc(r.Versions, version.CompareKubeAwareVersionStrings)
+	}
+	return nil
+}

@@ -40,6 +40,7 @@ type Snapshot struct {
 	resources   []*Resource
 	byKind      map[schema.GroupKind]*Resource
 	unavailable map[schema.GroupVersion]error
+	hidden      map[schema.GroupResource]schema.GroupVersion
 }
 
 // Resources returns the served resources, built-in ones first. The slice must
@@ -62,6 +63,12 @@ func (s *Snapshot) ForKind(kind schema.GroupVersionKind) *Resource {
 // unknown, each with the reason. The map must not be modified.
 func (s *Snapshot) Unavailable() map[schema.GroupVersion]error {
 	return s.unavailable
+}
+
+// Hidden returns the CRDs that are established and yet not served, each with
+// the API that gets its requests. The map must not be modified.
+func (s *Snapshot) Hidden() map[schema.GroupResource]schema.GroupVersion {
+	return s.hidden
 }
 
 // add takes r, or only its versions if a better source already gave its kind.

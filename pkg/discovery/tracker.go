@@ -12,11 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
+	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 )
 
-// Tracker turns CRD and APIService events into snapshots. It serves nothing,
-// built-in kinds included, until it has been given the server's APIServices.
-// It is safe for concurrent use.
+// Tracker turns CRD and APIService events into snapshots. It knows no built-in
+// kind but APIService until it has been given the server's APIServices. It is
+// safe for concurrent use.
 type Tracker struct {
 	client discovery.ServerResourcesInterfaceWithContext
 	onRead func()
@@ -47,6 +48,9 @@ func NewTracker(ctx context.Context, client discovery.ServerResourcesInterfaceWi
 	for _, list := range lists {
 		t.documents[list.GroupVersion] = list.APIResources
 	}
+	// The aggregator registers every API but its own. No APIService has an empty name.
+	own := apiregistrationv1.SchemeGroupVersion
+	t.apis[""] = &api{groupVersion: own, resources: t.documents[own.String()]}
 	return t, nil
 }
 
@@ -82,8 +86,11 @@ func (t *Tracker) Snapshot() *Snapshot {
 	s := &Snapshot{
 		byKind:      map[schema.GroupKind]*Resource{},
 		unavailable: map[schema.GroupVersion]error{},
+		hidden:      map[schema.GroupResource]schema.GroupVersion{},
 	}
+	byGroup := map[string][]*api{}
 	for _, a := range slices.SortedFunc(maps.Values(t.apis), compareAPIs) {
+		byGroup[a.groupVersion.Group] = append(byGroup[a.groupVersion.Group], a)
 		if a.err != nil {
 			s.unavailable[a.groupVersion] = a.err
 		}
@@ -95,7 +102,12 @@ func (t *Tracker) Snapshot() *Snapshot {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(t.crds)) {
-		s.add(t.crds[name])
+		r := t.crds[name]
+		if hider := r.yieldTo(byGroup[r.Group]); hider != nil {
+			s.hidden[r.GroupResource()] = hider.groupVersion
+		} else {
+			s.add(r)
+		}
 	}
 	t.snapshot = s
 	return s

@@ -22,7 +22,13 @@ import (
 // server has found that out.
 func (f *Fixture) AbsentAPI() *Object {
 	f.Helper()
-	service := f.registerAPI(NewKind(), "absent", 443)
+	return f.AbsentAPIFor(NewKind())
+}
+
+// AbsentAPIFor is [Fixture.AbsentAPI] for the group and version of a kind.
+func (f *Fixture) AbsentAPIFor(kind Kind) *Object {
+	f.Helper()
+	service := f.registerAPI(kind, "absent", 443)
 	f.Eventually(func() string { return fmt.Sprint(f.Get(service).Object["status"]) }).Should(gomega.ContainSubstring("ServiceNotFound"))
 	return service
 }

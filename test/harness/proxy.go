@@ -10,7 +10,9 @@ import (
 	"net/url"
 	"path"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 	certutil "k8s.io/client-go/util/cert"
@@ -21,6 +23,8 @@ import (
 type Proxy struct {
 	// Config reaches the server through the proxy.
 	Config *rest.Config
+	// Server handles a request by passing it to the real server.
+	Server http.Handler
 	f      *Fixture
 	server *httptest.Server
 
@@ -40,7 +44,7 @@ func (f *Fixture) Proxy() *Proxy {
 	f.Must(err)
 
 	p := &Proxy{f: f, stalls: map[string]chan struct{}{}}
-	forward := &httputil.ReverseProxy{
+	p.Server = &httputil.ReverseProxy{
 		Rewrite:       func(r *httputil.ProxyRequest) { r.SetURL(target) },
 		Transport:     transport,
 		FlushInterval: -1,
@@ -64,7 +68,7 @@ func (f *Fixture) Proxy() *Proxy {
 			p.countWatch(1)
 			defer p.countWatch(-1)
 		}
-		forward.ServeHTTP(w, r)
+		p.Server.ServeHTTP(w, r)
 	}))
 	p.Config = &rest.Config{Host: p.server.URL, TLSClientConfig: rest.TLSClientConfig{CAData: certificateOf(p.server)}}
 	return p
@@ -89,6 +93,29 @@ func (p *Proxy) Intercept(handle func(http.ResponseWriter, *http.Request) (handl
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.intercept = handle
+}
+
+// Hold keeps the first request that matches from the server until proceed is called.
+func (p *Proxy) Hold(matches func(*http.Request) bool) (arrived <-chan struct{}, proceed func()) {
+	held, released := make(chan struct{}), make(chan struct{})
+	var taken atomic.Bool
+	p.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		if matches(r) && !taken.Swap(true) {
+			close(held)
+			<-released
+		}
+		return false
+	})
+	proceed = sync.OnceFunc(func() { close(released) })
+	p.f.Cleanup(proceed)
+	return held, proceed
+}
+
+// About matches the requests of a method about an object.
+func About(method string, o *Object) func(*http.Request) bool {
+	return func(r *http.Request) bool {
+		return r.Method == method && strings.HasSuffix(r.URL.Path, "/"+o.Kind.Resource().Resource+"/"+o.GetName())
+	}
 }
 
 // Cut closes every connection.

@@ -64,6 +64,16 @@ func RefuseDeletes(kind Kind, message string) Verdict {
 	}
 }
 
+// RefuseControllers refuses all that anybody but the test does to objects of the kinds.
+func RefuseControllers(message string, kinds ...Kind) Verdict {
+	return func(request *admissionv1.AdmissionRequest, _ func()) string {
+		if request.UserInfo.Username != "admin" && slices.ContainsFunc(kinds, func(k Kind) bool { return k.Name == request.Kind.Kind }) {
+			return message
+		}
+		return ""
+	}
+}
+
 // Hang never answers where verdict would refuse.
 func Hang(verdict Verdict) Verdict {
 	return func(request *admissionv1.AdmissionRequest, hang func()) string {
@@ -85,6 +95,7 @@ type Webhook struct {
 
 	mu       sync.Mutex
 	verdict  Verdict
+	status   metav1.Status
 	requests []admissionv1.AdmissionRequest
 }
 
@@ -124,6 +135,13 @@ func (w *Webhook) Decide(verdict Verdict) {
 	w.verdict = verdict
 }
 
+// RefuseWith gives the code, reason and details of its refusals.
+func (w *Webhook) RefuseWith(status metav1.Status) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.status = status
+}
+
 // Requests returns what the webhook has been asked.
 func (w *Webhook) Requests() []admissionv1.AdmissionRequest {
 	w.mu.Lock()
@@ -160,21 +178,22 @@ func (w *Webhook) serve(out http.ResponseWriter, r *http.Request) {
 		http.Error(out, err.Error(), http.StatusBadRequest)
 		return
 	}
-	refusal := ""
+	var refusal metav1.Status
 	if review.Request.Name == probeName {
 		w.probed.Store(true)
 	} else {
 		w.mu.Lock()
 		w.requests = append(w.requests, *review.Request)
 		verdict := w.verdict
+		refusal = w.status
 		w.mu.Unlock()
-		refusal = verdict(review.Request, func() {
+		refusal.Message = verdict(review.Request, func() {
 			w.hanging.Add(1)
 			defer w.hanging.Add(-1)
 			<-r.Context().Done()
 		})
 	}
-	review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: refusal == "", Result: &metav1.Status{Message: refusal}}
+	review.Response = &admissionv1.AdmissionResponse{UID: review.Request.UID, Allowed: refusal.Message == "", Result: &refusal}
 	out.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(out).Encode(review)
 }

@@ -46,11 +46,14 @@ func TestRandomScriptsEndAsUnderARealControllerManager(t *testing.T) {
 		release := proxy.Stall(kinds[random.IntN(len(kinds))])
 		s := randomScript(random, orderFree[i%3], len(kinds))
 		takeOurs, takeTheirs := s.build(ours, kinds), s.build(theirs, kinds)
+		webhook := ours.Webhook(Allow)
 		theirState := func() map[string]State { return survivors(theirs, kinds) }
 		theirs.Consistently(theirState, quietPeriod).Should(HaveLen(len(s.nodes)))
 
 		for n, step := range s.steps {
+			calm := disturb(ours, random, webhook, kinds)
 			takeOurs(step)
+			calm()
 			ours.Settle()
 			want := survivors(ours, kinds)
 			takeTheirs(step)
@@ -59,5 +62,6 @@ func TestRandomScriptsEndAsUnderARealControllerManager(t *testing.T) {
 			theirs.Consistently(theirState, quietPeriod).Should(Equal(want), "step %d of script %d of seed %d: %+v", n, i, *seed, s)
 		}
 		release()
+		webhook.Remove()
 	}
 }

@@ -103,6 +103,28 @@ func (s script) build(f *Fixture, kinds []Kind) (take func(scriptStep)) {
 	}
 }
 
+// disturb may pause the sidecar or have a webhook refuse its writes, until calm is
+// called. Neither may change where a script ends.
+func disturb(f *Fixture, random *rand.Rand, webhook *Webhook, kinds []Kind) (calm func()) {
+	switch random.IntN(4) {
+	case 0:
+		f.Must(f.GC.Pause(f.Ctx))
+		return func() { f.Must(f.GC.Resume(f.Ctx)) }
+	case 1:
+		webhook.RefuseWith(misleadingRefusals[random.IntN(len(misleadingRefusals))])
+		webhook.Decide(RefuseControllers("not today", kinds[random.IntN(len(kinds))]))
+		return func() {
+			if err := f.GC.Settle(f.Ctx); err != nil {
+				f.Expect(err).To(MatchError(MatchRegexp(`(?s)cannot settle.*not today`)))
+			} else {
+				f.Expect(unfinished(snapshot(f, kinds))).To(BeEmpty(), "Settle passed over a refusal")
+			}
+			webhook.Decide(Allow)
+		}
+	}
+	return func() {}
+}
+
 func scriptKinds(f *Fixture) []Kind {
 	widget := Kind{APIVersion: "scripts.example.com/v1", Name: "Widget"}
 	f.InstallCRD(widget)
@@ -148,9 +170,11 @@ func TestNothingChangesAfterOneSettleOfARandomGraph(t *testing.T) {
 			release = proxy.Stall(kinds[random.IntN(len(kinds))])
 		}
 		s := randomScript(random, anything, len(kinds))
-		take := s.build(f, kinds)
+		take, webhook := s.build(f, kinds), f.Webhook(Allow)
 		for _, step := range s.steps {
+			calm := disturb(f, random, webhook, kinds)
 			take(step)
+			calm()
 		}
 
 		f.Settle()
@@ -158,10 +182,11 @@ func TestNothingChangesAfterOneSettleOfARandomGraph(t *testing.T) {
 		settled[f] = snapshot(f, kinds)
 		f.Expect(unfinished(settled[f])).To(BeEmpty(), "graph %d of seed %d: %+v", i, *seed, s)
 		release()
+		webhook.Remove()
 	}
 
 	f.Settle()
 	for f, before := range settled {
-		f.Expect(snapshot(f, kinds)).To(Equal(before))
+		f.Expect(snapshot(f, kinds)).To(BeComparableTo(before))
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
-	"sync"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -184,7 +183,7 @@ func TestAChildThatChangesAfterItsOwnersDeletionIsReadAgain(t *testing.T) {
 			grandchild := f.Create(ConfigMap, "grandchild", OwnedBy(child))
 			proxy := f.Proxy()
 			f.StartGCFor(proxy.Config).Settle()
-			deleting, proceed := holdFirstDelete(proxy)
+			deleting, proceed := proxy.Hold(About(http.MethodDelete, child))
 			earlier := len(proxy.Requests())
 
 			f.Delete(owner, Background)
@@ -197,20 +196,4 @@ func TestAChildThatChangesAfterItsOwnersDeletionIsReadAgain(t *testing.T) {
 			f.ExpectState(Alive, grandchild)
 		})
 	}
-}
-
-// holdFirstDelete keeps the sidecar's first delete from the server until proceed is called.
-func holdFirstDelete(proxy *Proxy) (deleting <-chan struct{}, proceed func()) {
-	arrived, released := make(chan struct{}), make(chan struct{})
-	hold := sync.OnceFunc(func() {
-		close(arrived)
-		<-released
-	})
-	proxy.Intercept(func(_ http.ResponseWriter, r *http.Request) bool {
-		if r.Method == http.MethodDelete {
-			hold()
-		}
-		return false
-	})
-	return arrived, func() { close(released) }
 }

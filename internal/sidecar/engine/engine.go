@@ -30,7 +30,8 @@ type Config struct {
 	Paused  *atomic.Bool
 }
 
-// Engine is the sidecar at work on one connection.
+// Engine is the sidecar at work on one connection. The contexts of its methods
+// must end when it does.
 type Engine struct {
 	Config
 	lifetime context.Context
@@ -89,41 +90,10 @@ func (e *Engine) replaceSession(held bool) {
 	}
 }
 
-// Pause returns once no write is under way and none will start. Its context
-// must end when the engine does, as must that of every method below.
-func (e *Engine) Pause(ctx context.Context) error {
-	if err := e.switching.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer e.switching.Release(1)
-	e.Paused.Store(true)
-	return e.stopSession(ctx)
-}
-
-// Resume starts the controllers afresh from the present state.
-func (e *Engine) Resume(ctx context.Context) error {
-	if err := e.switching.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer e.switching.Release(1)
-	if !e.Paused.Load() {
-		return nil
-	}
-	if err := e.restartSession(ctx); err != nil {
-		return err
-	}
-	e.Paused.Store(false)
-	return nil
-}
-
-func (e *Engine) stopSession(ctx context.Context) error {
+func (e *Engine) restartSession(ctx context.Context) error {
 	s := e.session.Load()
 	s.stop()
-	return s.gate.Drained(ctx)
-}
-
-func (e *Engine) restartSession(ctx context.Context) error {
-	if err := e.stopSession(ctx); err != nil {
+	if err := s.gate.Drained(ctx); err != nil {
 		return err
 	}
 	if err := e.Mirror.Sync(ctx); err != nil {

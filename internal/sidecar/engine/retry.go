@@ -7,6 +7,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
@@ -16,12 +17,19 @@ const (
 	retryInterval = 250 * time.Millisecond
 	// retryPassLimit is how long one round of retries holds up the next.
 	retryPassLimit = 2 * time.Second
+	// transientPatience is for how long a failure can count as passing.
+	transientPatience = 5 * time.Second
 
 	// webhookLag is how long the server may take to notice a webhook's removal.
 	webhookLag = 100 * time.Millisecond
 	// webhookPatience is how long a request then gets before it counts as hung.
 	webhookPatience = 250 * time.Millisecond
 )
+
+// lasting reports whether Settle should give up on a request.
+func lasting(f requests.Failure) bool {
+	return !f.Transient || time.Since(f.Since) > transientPatience
+}
 
 // retryFailures has failed work tried again, for as long as there is any.
 func (e *Engine) retryFailures() {

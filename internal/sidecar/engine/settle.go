@@ -12,7 +12,6 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
@@ -57,10 +56,10 @@ func (e *Engine) Settle(ctx context.Context) error {
 
 func (e *Engine) settle(ctx context.Context) error {
 	for !e.Paused.Load() {
-		s := e.session.Load()
+		s, recoveries := e.session.Load(), e.Mirror.Recoveries()
 		err := e.settleSession(ctx, s)
-		// A stopped session looks idle.
-		if !e.Paused.Load() && e.session.Load() == s {
+		// A stopped session looks idle, and catching up passed over a kind that has since recovered.
+		if !e.Paused.Load() && e.session.Load() == s && (err != nil || e.Mirror.Recoveries() == recoveries) {
 			return err
 		}
 	}
@@ -79,7 +78,7 @@ func (e *Engine) settleSession(ctx context.Context, s *session) error {
 		}
 		failures := e.ledger.Failures()
 		switch {
-		case slices.ContainsFunc(failures, func(f requests.Failure) bool { return !f.Transient }):
+		case slices.ContainsFunc(failures, lasting):
 			return ErrObstructed
 		case len(failures) > 0:
 			if !wake.After(ctx, backoff.Step()) {

@@ -1,6 +1,7 @@
 package explain
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -120,11 +121,15 @@ func (e *explainer) strayProblems() []Finding {
 		}
 	}
 	for resource, err := range e.State.Unlistable() {
-		findings = append(findings, Finding{
+		f := Finding{
 			Cause:   causeUnlistable,
 			Message: fmt.Sprintf("%s cannot be listed: %s", resource, object.Text(err.Error())),
 			Advice:  "Its objects are not collected until that works. Is its conversion webhook or its API server running?",
-		})
+		}
+		if errors.Is(err, mirror.ErrUnwatchable) {
+			f.Message, f.Advice = resource.String()+" "+object.Text(err.Error()), "Correct its CRD, or delete its objects."
+		}
+		findings = append(findings, f)
 	}
 	slices.SortFunc(findings, func(a, b Finding) int { return strings.Compare(a.Message, b.Message) })
 	return findings

@@ -95,9 +95,9 @@ func (m *Mirror) caughtUp(revision uint64) bool {
 	if m.state.delivered.upTo < revision {
 		return false
 	}
-	// A kind that has just come to be served can have objects of any age.
+	// A kind that has just come to be served, or recovered, can have changes of any age.
 	for _, k := range m.state.kinds {
-		if k.awaited() && !k.listed {
+		if k.awaited() && (!k.listed || k.through < k.owed) {
 			return false
 		}
 	}

@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -38,9 +39,10 @@ type feed struct {
 	stopped         bool
 	resourceVersion string             // where a new watch starts
 	breakWatch      context.CancelFunc // ends the current watch
-	listEnded       chan struct{}      // closed and replaced after each list
+	attemptEnded    chan struct{}      // closed and replaced by endAttempt
 	relisting       bool
-	failingSince    time.Time
+	failedLists     streak
+	failedWatches   streak
 	reported        bool
 }
 
@@ -49,11 +51,11 @@ func (m *Mirror) startFeed(resource *discovery.Resource) {
 	trim, typed := m.typed[key]
 	ctx, cancel := context.WithCancel(m.lifetime)
 	f := &feed{
-		kind:       &kind{resource: resource, objects: map[string]map[string]*Object{}},
-		stream:     stream{source: m.source, resource: resource, typed: typed || isDefinition(key), trim: trim},
-		retryNow:   make(chan struct{}, 1),
-		breakWatch: func() {},
-		listEnded:  make(chan struct{}),
+		kind:         &kind{resource: resource, objects: map[string]map[string]*Object{}},
+		stream:       stream{source: m.source, resource: resource, typed: typed || isDefinition(key), trim: trim},
+		retryNow:     make(chan struct{}, 1),
+		breakWatch:   func() {},
+		attemptEnded: make(chan struct{}),
 	}
 	f.stop = func() {
 		f.stopped = true
@@ -84,9 +86,13 @@ func (m *Mirror) runFeed(ctx context.Context, f *feed, onList func()) {
 			err := m.watch(ctx, f)
 			// A watch goes on from where it was cut, or where a starting cache refused it.
 			mustList = err != nil && !apierrors.IsTooManyRequests(err)
+			m.mu.Lock()
 			if time.Since(started) > steadyWatch {
-				backoff = feedBackoff
+				backoff, f.failedWatches = feedBackoff, streak{}
 			}
+			m.watchFailed(f, err)
+			f.endAttempt()
+			m.mu.Unlock()
 		}
 		select {
 		case <-ctx.Done():
@@ -130,8 +136,6 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	answered = true
-	close(f.listEnded)
-	f.listEnded = make(chan struct{})
 	switch {
 	case f.stopped || ctx.Err() != nil:
 		return false
@@ -139,7 +143,7 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 		m.listFailed(f, err)
 		return false
 	}
-	f.failingSince = time.Time{}
+	f.failedLists = streak{}
 	if s.typed == f.stream.typed {
 		m.applyList(f, objects, resourceVersion)
 	} else {
@@ -155,11 +159,11 @@ func (m *Mirror) watch(ctx context.Context, f *feed) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	m.mu.Lock()
-	from, failure := f.resourceVersion, f.failure
+	from, mustList := f.resourceVersion, f.mustList()
 	f.breakWatch = cancel
 	m.mu.Unlock()
-	if failure != nil {
-		return failure
+	if mustList {
+		return errors.New("only a list can catch up")
 	}
 
 	w, err := f.stream.watch(ctx, from)
@@ -167,6 +171,10 @@ func (m *Mirror) watch(ctx context.Context, f *feed) error {
 		return err
 	}
 	defer w.Stop()
+	m.mu.Lock()
+	f.watchFailure = nil
+	f.endAttempt()
+	m.mu.Unlock()
 	for event := range w.ResultChan() {
 		if event.Type == watch.Error {
 			return apierrors.FromObject(event.Object)

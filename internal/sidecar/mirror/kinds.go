@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"fmt"
 	"slices"
 
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -53,9 +54,18 @@ func (m *Mirror) undefine(o *Object) {
 // before a definition's revision counts as delivered, so nobody catches up
 // past a CRD without waiting for its objects.
 func (m *Mirror) followDiscovery() {
-	snapshot := m.discovery.Snapshot()
-	if snapshot == m.state.Discovery || m.lifetime.Err() != nil {
+	// Until the APIServices are in, a CRD that one of them hides looks served.
+	if !m.state.kinds[APIServices].listed || m.lifetime.Err() != nil {
 		return
+	}
+	snapshot := m.discovery.Snapshot()
+	if snapshot == m.state.Discovery {
+		return
+	}
+	for resource, api := range snapshot.Hidden() {
+		if _, known := m.state.Discovery.Hidden()[resource]; !known {
+			m.log.Info(fmt.Sprintf("Warning: the CRD %s is not served, since the API %s hides it: give the CRD another group", resource, api))
+		}
 	}
 	m.state.Discovery = snapshot
 
@@ -64,10 +74,16 @@ func (m *Mirror) followDiscovery() {
 		served[r.GroupResource()] = r
 	}
 	var change KindsChange
+	outOfReach := map[*feed]schema.GroupVersion{}
 	for resource, f := range m.feeds {
-		// As in a real cluster, an API that is only unavailable keeps its objects.
-		unavailable := snapshot.Unavailable()[f.resource.GroupVersionResource().GroupVersion()] != nil
-		if !isDefinition(resource) && !unavailable && !sameStream(f.resource, served[resource]) {
+		api, hidden := snapshot.Hidden()[resource]
+		switch {
+		case isDefinition(resource) || sameStream(f.resource, served[resource]):
+		case f.resource.Aggregated && snapshot.Unavailable()[f.resource.GroupVersionResource().GroupVersion()] != nil:
+			// As in a real cluster, an API that is only unavailable keeps its objects.
+		case hidden && served[resource] == nil && f.resource.CRD != "" && len(f.objects) > 0:
+			f.reported, outOfReach[f] = true, api
+		default:
 			m.dropFeed(f, &change)
 		}
 	}
@@ -83,6 +99,10 @@ func (m *Mirror) followDiscovery() {
 		start(r)
 	}
 	m.notifyKinds(change)
+	// Last, since this lets the others go on without them.
+	for f, api := range outOfReach {
+		m.setFailure(f, fmt.Errorf("the API %s hides it", api))
+	}
 }
 
 func (m *Mirror) dropFeed(f *feed, change *KindsChange) {

@@ -66,6 +66,8 @@ type Mirror struct {
 	lastBegun chan struct{}                 // closed when the newest feed begins its first list
 	observers []*Observer
 	catchUps  catchUps
+	// recoveries counts the times that a kind could be listed again.
+	recoveries uint64
 }
 
 // New reads the server's discovery. Nothing is watched until [Mirror.Run].

@@ -34,7 +34,10 @@ type kind struct {
 	objects  map[string]map[string]*Object // by namespace, then name
 	listed   bool
 	through  uint64 // everything up to this revision has been delivered
-	failure  error  // why it cannot be listed
+	// owed is how far the others had come when it recovered from a failure.
+	owed         uint64
+	failure      error // why it cannot be listed
+	watchFailure error // why it cannot be watched, though it can be listed
 }
 
 // Get returns the object of that name, or nil.
@@ -105,7 +108,7 @@ func (s *State) Watched() iter.Seq[*discovery.Resource] {
 // Covers reports whether catching up vouches for the resource's objects.
 func (s *State) Covers(resource schema.GroupResource) bool {
 	k := s.kinds[resource]
-	return k != nil && resource != Events && k.awaited()
+	return k != nil && resource != Events && k.awaited() && k.through >= k.owed
 }
 
 // Delivered reports whether all changes to the resource up to the revision are in.
@@ -114,15 +117,16 @@ func (s *State) Delivered(resource schema.GroupResource, revision uint64) bool {
 	return s.Covers(resource) && k.listed && max(k.through, s.delivered.upTo) >= revision
 }
 
-// Unlistable returns the resources that cannot be listed, each with the cause.
+// Unlistable returns the resources that may have objects and cannot be listed
+// or watched, each with the cause.
 func (s *State) Unlistable() map[schema.GroupResource]error {
 	var failures map[schema.GroupResource]error
 	for resource, k := range s.kinds {
-		if k.failure != nil {
+		if err := k.blindness(); err != nil {
 			if failures == nil {
 				failures = map[schema.GroupResource]error{}
 			}
-			failures[resource] = k.failure
+			failures[resource] = err
 		}
 	}
 	return failures

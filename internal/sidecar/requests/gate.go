@@ -1,12 +1,9 @@
 package requests
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"io"
 	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,10 +11,6 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
-
-// requestTimeout frees a worker whose request hangs: the collector's have no
-// deadline. It outlasts the slowest admission webhook, whose error says more.
-const requestTimeout = 35 * time.Second
 
 var (
 	errClosed      = errors.New("the controller has been stopped")
@@ -44,9 +37,10 @@ type Gate struct {
 	ledger     *Ledger
 	writes     *activity.Tracker
 
-	mu     sync.Mutex
-	closed bool
-	open   map[*flight]struct{}
+	mu           sync.Mutex
+	held, closed bool
+	released     sync.Cond
+	open         map[*flight]struct{}
 }
 
 // Pending is a request that has no answer yet.
@@ -63,7 +57,9 @@ type flight struct {
 
 // NewGate returns an open gate to a server whose URLs start with pathPrefix.
 func NewGate(next http.RoundTripper, pathPrefix string, ledger *Ledger) *Gate {
-	return &Gate{next: next, pathPrefix: pathPrefix, ledger: ledger, writes: activity.NewTracker(), open: map[*flight]struct{}{}}
+	g := &Gate{next: next, pathPrefix: pathPrefix, ledger: ledger, writes: activity.NewTracker(), open: map[*flight]struct{}{}}
+	g.released.L = &g.mu
+	return g
 }
 
 // Client returns a client for one controller. It cannot watch.
@@ -77,16 +73,25 @@ func (g *Gate) Client(id Identity) *http.Client {
 	return &http.Client{Transport: &gated{gate: g, id: id, writer: writer}}
 }
 
+// Hold makes new writes wait, until it is called with false or the gate is closed.
+func (g *Gate) Hold(held bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.held = held
+	g.released.Broadcast()
+}
+
 // Close refuses new requests and abandons reads. Writes under way run to their
 // end, since an abandoned write may still land: [Gate.Drained] waits for them.
 func (g *Gate) Close() {
 	g.mu.Lock()
 	g.closed = true
+	g.released.Broadcast()
 	g.mu.Unlock()
 	g.cancel(errClosed, func(f *flight) bool { return !f.isWrite() })
 }
 
-// Drained waits until no write is under way.
+// Drained waits until no write is under way. Some may be [Unconfirmed].
 func (g *Gate) Drained(ctx context.Context) error {
 	return g.writes.Idle(ctx)
 }
@@ -125,12 +130,17 @@ func (g *Gate) Unanswered(age time.Duration) []Pending {
 	return pending
 }
 
+// enter waits while a write is held.
 func (g *Gate) enter(f *flight) (leave func(), err error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	for g.held && !g.closed && f.isWrite() {
+		g.released.Wait()
+	}
 	if g.closed {
 		return nil, errClosed
 	}
+	f.Since = time.Now()
 	g.open[f] = struct{}{}
 	endWrite := func() {}
 	if f.isWrite() {
@@ -142,64 +152,4 @@ func (g *Gate) enter(f *flight) (leave func(), err error) {
 		delete(g.open, f)
 		endWrite()
 	}, nil
-}
-
-type gated struct {
-	gate   *Gate
-	id     Identity
-	writer http.RoundTripper
-}
-
-func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
-	request := Request{
-		Controller: t.id.Controller,
-		Method:     req.Method,
-		Target:     targetOf(strings.TrimPrefix(req.URL.Path, t.gate.pathPrefix)),
-	}
-	// Only the gate may abandon a request, or it could not know when a write has ended.
-	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
-	defer cancel(nil)
-	ctx, stopTimer := context.WithTimeout(ctx, requestTimeout)
-	defer stopTimer()
-
-	leave, err := t.gate.enter(&flight{Pending{request, time.Now()}, t.id.Audited, cancel})
-	if err != nil {
-		return nil, err
-	}
-	defer leave()
-	next, succeeded := t.gate.next, func() {}
-	if request.isWrite() {
-		next = t.writer
-		if t.id.OnWrite != nil {
-			succeeded = t.id.OnWrite(request)
-		}
-	}
-
-	resp, body, err := exchange(next, req.WithContext(ctx))
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	result := outcomeOf(request, resp, body, err)
-	if result.succeeded {
-		succeeded()
-	}
-	if !request.isEvent() && !errors.Is(err, errClosed) {
-		t.gate.ledger.record(request, result, t.id.Audited)
-	}
-	return resp, err
-}
-
-// exchange reads the whole response, so that the request has ended on return.
-func exchange(next http.RoundTripper, req *http.Request) (*http.Response, []byte, error) {
-	resp, err := next.RoundTrip(req)
-	if err != nil {
-		return nil, nil, err
-	}
-	body, err := io.ReadAll(resp.Body)
-	_ = resp.Body.Close()
-	if err != nil {
-		return nil, nil, err
-	}
-	resp.Body = io.NopCloser(bytes.NewReader(body))
-	return resp, body, nil
 }

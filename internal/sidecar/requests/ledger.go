@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net/http"
@@ -24,11 +25,15 @@ type Failure struct {
 	Message string
 	// Transient is whether trying again is likely to be enough, as after a conflict.
 	Transient bool
-	at        time.Time
+	// Since is when the first of an unbroken run of attempts failed.
+	Since time.Time
+	at    time.Time
 }
 
 // Ledger counts the controllers' writes and keeps their current failures.
 type Ledger struct {
+	Unconfirmed Unconfirmed
+
 	log    logr.Logger
 	failed chan struct{}
 
@@ -96,10 +101,12 @@ func (l *Ledger) record(request Request, result outcome, audited bool) {
 	case result.failure == "":
 		delete(l.failures, request)
 	case audited:
-		if _, again := l.failures[request]; again && result.refused {
+		now := time.Now()
+		previous, again := l.failures[request]
+		if again && result.refused {
 			l.warn(request, result.failure)
 		}
-		l.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, at: time.Now()}
+		l.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, Since: cmp.Or(previous.Since, now), at: now}
 		wake.Send(l.failed)
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // outcome is how a request ended.
@@ -19,41 +17,34 @@ type outcome struct {
 	changed   bool   // the cluster may have changed
 }
 
-func outcomeOf(request Request, resp *http.Response, body []byte, err error) outcome {
-	if err != nil {
-		return outcome{failure: err.Error(), transient: errors.Is(err, errInterrupted), changed: request.isWrite()}
+// outcomeOf takes an answer at its word. That is right for a read, which passes
+// no admission. For a write, see [judgeWrite].
+func outcomeOf(request Request, a answer) outcome {
+	if a.err != nil {
+		return outcome{failure: a.err.Error(), transient: errors.Is(a.err, errInterrupted), changed: request.isWrite()}
 	}
-	if resp.StatusCode < http.StatusBadRequest {
+	if !a.failed() {
 		return outcome{succeeded: true, changed: request.isWrite()}
 	}
-
-	status := &metav1.Status{Message: resp.Status}
-	if decoded, err := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body); err == nil {
-		if s, ok := decoded.(*metav1.Status); ok {
-			status = s
-		}
-	}
+	status, _ := a.status()
 	// A collection's delete can fail half way.
 	result := outcome{failure: status.Message, changed: request.Method == http.MethodDelete && request.Name == ""}
-	switch resp.StatusCode {
-	case http.StatusUnsupportedMediaType, http.StatusMethodNotAllowed:
-		// Upstream probes for strategic patches and collection deletes, and falls back.
-		return outcome{}
+	switch a.StatusCode {
 	case http.StatusNotFound:
-		if request.Name == "" || SaysObjectIsMissing(*status, request.Name) {
+		if request.Name == "" || SaysObjectIsMissing(status, request.Name) {
 			return outcome{gone: true}
 		}
 		result.transient = true
-	case http.StatusConflict, http.StatusTooManyRequests:
+	case http.StatusTooManyRequests:
 		result.transient = true
 	default:
-		result.refused = resp.StatusCode != http.StatusServiceUnavailable
+		result.refused = a.StatusCode != http.StatusServiceUnavailable
 	}
 	return result
 }
 
-// SaysObjectIsMissing tells the 404 for a missing object from the one for a
-// kind or version that is not served, which says nothing about any object.
+// SaysObjectIsMissing tells a read's 404 for a missing object from the one for
+// a kind or version that is not served, which says nothing about any object.
 func SaysObjectIsMissing(status metav1.Status, name string) bool {
 	if status.Reason != metav1.StatusReasonNotFound || status.Details == nil {
 		return false

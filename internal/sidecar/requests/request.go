@@ -3,9 +3,13 @@ package requests
 import (
 	"cmp"
 	"net/http"
-	"strings"
+	"net/url"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	apirequest "k8s.io/apiserver/pkg/endpoints/request"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
 // Target is what a request is about. Name is empty for a collection.
@@ -52,25 +56,18 @@ func (r Request) isEvent() bool {
 	return r.Resource.Resource == "events" && (r.Method == http.MethodPost || r.Method == http.MethodPatch)
 }
 
-// targetOf parses /api/v1/... or /apis/GROUP/VERSION/..., after the server's prefix.
-func targetOf(path string) Target {
-	var target Target
-	parts := strings.Split(strings.Trim(path, "/"), "/")
-	switch {
-	case len(parts) > 2 && parts[0] == "api":
-		parts = parts[2:]
-	case len(parts) > 3 && parts[0] == "apis":
-		target.Resource.Group, parts = parts[1], parts[3:]
-	default:
-		return target
+var paths = apirequest.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
+
+// targetOf reads a path, after the server's prefix, as the server does.
+func targetOf(path string) (target Target, subresource string) {
+	// The method only spares the parser the options of a list.
+	info, err := paths.NewRequestInfo(&http.Request{Method: http.MethodPut, URL: &url.URL{Path: path}})
+	if err != nil {
+		return Target{}, ""
 	}
-	ofNamespace := len(parts) > 2 && target.Resource.Group == "" && (parts[2] == "status" || parts[2] == "finalize")
-	if len(parts) > 2 && parts[0] == "namespaces" && !ofNamespace {
-		target.Namespace, parts = parts[1], parts[2:]
+	target = Target{Resource: schema.GroupResource{Group: info.APIGroup, Resource: info.Resource}, Namespace: info.Namespace, Name: info.Name}
+	if target.Resource == mirror.Namespaces { // The parser puts a namespace into itself.
+		target.Namespace = ""
 	}
-	target.Resource.Resource = parts[0]
-	if len(parts) > 1 {
-		target.Name = parts[1]
-	}
-	return target
+	return target, info.Subresource
 }

@@ -18,10 +18,9 @@ func TestTargetOf(t *testing.T) {
 		"/api/v1/namespaces/status/status":         target("namespaces", "", "status"),
 		"/api/v1/persistentvolumes/b":              target("persistentvolumes", "", "b"),
 		"/apis/apps/v1/namespaces/a/deployments/b": target("deployments.apps", "a", "b"),
-		"/apis/example.com/v1/namespaces/a/status": target("status.example.com", "a", ""),
 		"/version": {},
 	} {
-		if got := targetOf(path); got != want {
+		if got, _ := targetOf(path); got != want {
 			t.Errorf("%s is about %+v, want %+v", path, got, want)
 		}
 	}

@@ -39,16 +39,18 @@ func (r resourceClient) Namespace(namespace string) metadata.ResourceInterface {
 	return r
 }
 
-func (r resourceClient) Get(ctx context.Context, name string, options metav1.GetOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
-	var o *metav1.PartialObjectMetadata
-	var err error
-	if ctx.Value(ownerLookup{}) == nil {
+func (r resourceClient) Get(ctx context.Context, name string, options metav1.GetOptions, _ ...string) (o *metav1.PartialObjectMetadata, err error) {
+	isItem := ctx.Value(ownerLookup{}) == nil
+	if isItem {
 		o = r.c.recall(r.resource.GroupResource(), r.namespace, name)
 	}
 	if o == nil {
-		if o, err = r.ResourceInterface.Get(r.lifetime, name, options, subresources...); err != nil {
+		if o, err = r.ResourceInterface.Get(r.lifetime, name, options); err != nil {
 			return nil, r.vetNotFound(name, err)
 		}
+	}
+	if isItem {
+		r.c.readings.note(&o.ObjectMeta)
 	}
 	if o.DeletionTimestamp != nil && slices.Contains(o.Finalizers, metav1.FinalizerDeleteDependents) {
 		if m := r.c.monitorOf(r.resource); m != nil {
@@ -58,23 +60,22 @@ func (r resourceClient) Get(ctx context.Context, name string, options metav1.Get
 	return o, err
 }
 
-func (r resourceClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, subresources ...string) error {
+func (r resourceClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, _ ...string) error {
 	record := r.c.describeDelete(r.resource.GroupResource(), r.namespace, name)
-	err := r.ResourceInterface.Delete(r.lifetime, name, options, subresources...)
+	err := r.deleteAsRead(name, options)
 	if err == nil {
 		record(r.lifetime)
-	}
-	if apierrors.IsConflict(err) && r.c.wasRecalled(options) {
-		// After a conflict upstream would repeat the delete with the same policy.
-		return errors.New("it has changed since it was last seen, so it must be read again")
 	}
 	return r.vetNotFound(name, err)
 }
 
-func (r resourceClient) Patch(_ context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, subresources ...string) (*metav1.PartialObjectMetadata, error) {
-	r.c.stopRecalling(r.resource.GroupResource(), r.namespace, name)
+func (r resourceClient) Patch(_ context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, _ ...string) (patched *metav1.PartialObjectMetadata, err error) {
 	record := r.c.describePatch(r.resource.GroupResource(), r.namespace, name)
-	patched, err := r.ResourceInterface.Patch(r.lifetime, name, patchType, patch, options, subresources...)
+	if patchType == types.StrategicMergePatchType {
+		patched, err = r.patchAsRead(name, patch, options)
+	} else { // Upstream's merge patches name a version.
+		patched, err = r.ResourceInterface.Patch(r.lifetime, name, patchType, patch, options)
+	}
 	if err != nil {
 		return nil, r.vetNotFound(name, err)
 	}

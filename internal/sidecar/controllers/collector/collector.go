@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
@@ -22,6 +23,8 @@ const (
 	graphQueue = "garbage_collector_graph_changes"
 	// syncPeriod can be tiny because our discovery blocks until it has news.
 	syncPeriod = time.Millisecond
+
+	rememberedOrphanings = 100_000
 )
 
 // Config is what a collector needs.
@@ -43,14 +46,15 @@ type Collector struct {
 	// attaching has work while the graph lacks a kind that the mirror has.
 	attaching             *activity.Tracker
 	kindsChanged, masking chan struct{}
+	readings              readings
+	orphaning             *lru.Cache // the UIDs of owners that were deleted with the orphan policy
 
 	// These are under the mirror's lock.
 	monitors    map[schema.GroupVersionResource]*monitor
 	endAttach   func()
 	masks       map[types.UID]*mask
 	departed    map[schema.GroupResource]*discovery.Resource
-	recalled    map[types.UID]string // objects to be read live, with the resource version last recalled
-	lastUnknown uint64               // the last revision to name an owner that the mirror did not know
+	lastUnknown uint64 // the last revision to name an owner that the mirror did not know
 }
 
 // New builds a collector, which lives until ctx ends.
@@ -63,7 +67,8 @@ func New(ctx context.Context, config Config) (*Collector, error) {
 		monitors:     map[schema.GroupVersionResource]*monitor{},
 		masks:        map[types.UID]*mask{},
 		departed:     map[schema.GroupResource]*discovery.Resource{},
-		recalled:     map[types.UID]string{},
+		readings:     readings{byUID: map[types.UID]*reading{}},
+		orphaning:    lru.New(rememberedOrphanings),
 	}
 	c.endAttach = c.attaching.Begin()
 

@@ -43,10 +43,13 @@ func (c *Collector) deliver(state *mirror.State, change mirror.Change) {
 	}
 
 	if change.New == nil {
-		delete(c.recalled, o.UID)
+		c.readings.forget(o.UID)
 		m.handler.OnDelete(o)
 	} else {
 		c.noteUnknownOwners(state, o)
+		if o.WaitsOn(metav1.FinalizerOrphanDependents) {
+			c.orphaning.Add(o.UID, nil)
+		}
 		if shown := c.applyMask(old, o, masked, m.handler); old == nil {
 			m.handler.OnAdd(shown, false)
 		} else if matters(old, shown) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
@@ -13,16 +14,22 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
-// contentClient records what the deleter deletes.
-type contentClient struct{ c *Controller }
+// contentClient is how the deleter of one sweep reads and deletes the contents.
+type contentClient struct {
+	c *Controller
+	// spared is whether a list has shown an object that nobody has deleted.
+	spared bool
+	// oneByOne has the deleter do without deletes of collections.
+	oneByOne bool
+}
 
-func (cl contentClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
-	return contents{ResourceInterface: cl.c.Metadata.Resource(resource), c: cl.c, resource: resource}
+func (cl *contentClient) Resource(resource schema.GroupVersionResource) metadata.Getter {
+	return contents{ResourceInterface: cl.c.Metadata.Resource(resource), contentClient: cl, resource: resource}
 }
 
 type contents struct {
 	metadata.ResourceInterface
-	c         *Controller
+	*contentClient
 	resource  schema.GroupVersionResource
 	namespace string
 }
@@ -33,6 +40,9 @@ func (r contents) Namespace(namespace string) metadata.ResourceInterface {
 }
 
 func (r contents) DeleteCollection(ctx context.Context, options metav1.DeleteOptions, listOptions metav1.ListOptions) error {
+	if r.oneByOne {
+		return apierrors.NewMethodNotSupported(r.resource.GroupResource(), "deletecollection")
+	}
 	var objects []*mirror.Object
 	r.c.Mirror.Read(func(state *mirror.State) { objects = slices.Collect(state.In(r.resource.GroupResource(), r.namespace)) })
 
@@ -53,6 +63,14 @@ func (r contents) DeleteCollection(ctx context.Context, options metav1.DeleteOpt
 		}
 	}
 	return err
+}
+
+func (r contents) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
+	list, err := r.ResourceInterface.List(ctx, options)
+	if err == nil && slices.ContainsFunc(list.Items, func(o metav1.PartialObjectMetadata) bool { return o.DeletionTimestamp == nil }) {
+		r.spared = true
+	}
+	return list, err
 }
 
 func (r contents) Delete(ctx context.Context, name string, options metav1.DeleteOptions, subresources ...string) error {

@@ -14,7 +14,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
-// sweep runs upstream's deleter once. Each sweep has its own, since the
+// sweep runs upstream's deleter. Each sweep has its own, since the
 // deleter does not tell its discovery callback which namespace it is after.
 func (c *Controller) sweep(ctx context.Context, name string) error {
 	blind := false
@@ -23,8 +23,14 @@ func (c *Controller) sweep(ctx context.Context, name string) error {
 		c.Mirror.Read(func(state *mirror.State) { lists, blind, err = kindsToSweep(state, name, namespaces.noEvents) })
 		return lists, err
 	}
-	deleter := deletion.NewNamespacedResourcesDeleter(ctx, namespaces, contentClient{c}, c.Client.CoreV1(), discover, corev1.FinalizerKubernetes)
+	contents := &contentClient{c: c}
+	deleter := deletion.NewNamespacedResourcesDeleter(ctx, namespaces, contents, c.Client.CoreV1(), discover, corev1.FinalizerKubernetes)
 	err := deleter.Delete(ctx, name)
+	// The server's delete of a collection succeeds though a webhook refuses an object with 404.
+	if err != nil && contents.spared {
+		contents.oneByOne = true
+		err = deleter.Delete(ctx, name)
+	}
 
 	// No event tells when an unwatched object goes, so there keep upstream's timer.
 	var remaining *deletion.ResourcesRemainingError
