@@ -33,10 +33,8 @@ type Controller struct {
 	// Build creates it. Its work queues must exist on return.
 	Build func(context.Context, Env) (Runner, error)
 
-	// releases is the finalizer that its updates remove, if any.
-	releases string
-	// keepsJournal is whether it records its own actions, with their reasons.
-	keepsJournal bool
+	// reasons, if set, says why it does what it does.
+	reasons journal.Reasons
 }
 
 // Env is what a controller is built from.
@@ -45,8 +43,6 @@ type Env struct {
 	Metadata  metadata.Interface
 	Mirror    *mirror.Mirror
 	Informers *mirror.Informers
-	Journal   *journal.Journal
-	Ledger    *requests.Ledger
 	Work      *activity.Tracker
 	GCWorkers int
 	RootCA    []byte
@@ -56,47 +52,29 @@ type Env struct {
 type Runner struct {
 	// Run works until its context ends, and must be called.
 	Run func(context.Context)
-	// Early is whether it can start before every kind has been listed.
-	Early bool
-	// Retry, if set, queues whatever it has failed at.
-	Retry func()
+	// StartsBeforeListing is for one that uses no informer.
+	StartsBeforeListing bool
+	// EndBackoffs, if set, queues the work that it has put off, and nothing else.
+	EndBackoffs func()
+	// Requeue, if set, queues all its work, since it cannot single out what has failed.
+	Requeue func()
 }
 
 // Identity says how c's requests are sent and accounted for.
 func (c Controller) Identity(m *mirror.Mirror, j *journal.Journal) requests.Identity {
-	// The others fail in the normal course of things, and report it in Events.
-	id := requests.Identity{Controller: c.Name, ServiceAccount: c.ServiceAccount, Audited: c.Set == defaultSet}
-	if !c.keepsJournal {
-		id.OnWrite = func(request requests.Request) func() { return c.describe(m, j, request) }
+	reasons := c.reasons
+	if reasons == nil {
+		reasons = journal.Because("the " + c.Name + " controller was done with it")
 	}
-	return id
-}
-
-func (c Controller) describe(m *mirror.Mirror, j *journal.Journal, request requests.Request) (record func()) {
-	var o *mirror.Object
-	m.Read(func(state *mirror.State) { o = state.Get(request.Resource, request.Namespace, request.Name) })
-	return func() {
-		switch {
-		case o == nil:
-		case request.Verb() == "delete":
-			j.Record(journal.Action{Verb: journal.Deleted, Object: o.Ref(), Why: "the " + c.Name + " controller was done with it"})
-		case c.releases != "" && o.WaitsOn(c.releases):
-			j.Record(journal.Action{Verb: journal.FinalizerRemoved, Object: o.Ref(), Finalizer: c.releases, Why: "nothing was using it"})
-		}
+	return requests.Identity{
+		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons),
+		// The others fail in the normal course of things, and report it in Events.
+		MustSucceed: c.Set == defaultSet,
 	}
 }
 
-// onFailure makes a Retry that costs nothing while the controller has no failures.
-func (e Env) onFailure(controller string, retry func()) func() {
-	return func() {
-		if e.Ledger.Failing(controller) {
-			retry()
-		}
-	}
-}
-
-func (e Env) resyncOnFailure(controller string, resource schema.GroupResource) func() {
-	return e.onFailure(controller, func() { e.Informers.Resync(resource) })
+func (e Env) resync(resource schema.GroupResource) func() {
+	return func() { e.Informers.Resync(resource) }
 }
 
 // workers adapts upstream's usual Run method.

@@ -23,11 +23,11 @@ import (
 	"k8s.io/kubernetes/pkg/controller/ttlafterfinished"
 	"k8s.io/kubernetes/pkg/controller/volume/pvcprotection"
 	"k8s.io/kubernetes/pkg/controller/volume/pvprotection"
-	volumeutil "k8s.io/kubernetes/pkg/volume/util"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/collector"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/namespaces"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 )
 
 // stockWorkers is what kube-controller-manager gives most controllers.
@@ -41,37 +41,37 @@ func init() {
 var table = []Controller{
 	{
 		Name: GarbageCollector, FullName: "garbage-collector-controller", ServiceAccount: "generic-garbage-collector",
-		Set: defaultSet, keepsJournal: true,
+		Set: defaultSet, reasons: collector.Reasons,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			c, err := collector.New(ctx, collector.Config{
-				Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Journal: e.Journal, Work: e.Work, Workers: e.GCWorkers,
+				Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Work: e.Work, Workers: e.GCWorkers,
 			})
-			return Runner{Run: c.Run, Early: true, Retry: c.Retry}, err
+			return Runner{Run: c.Run, StartsBeforeListing: true, EndBackoffs: c.EndBackoffs}, err
 		},
 	},
 	{
 		Name: Namespace, FullName: "namespace-controller", ServiceAccount: "namespace-controller",
-		Set: defaultSet, keepsJournal: true,
+		Set: defaultSet, reasons: namespaces.Reasons,
 		Build: func(_ context.Context, e Env) (Runner, error) {
-			c := namespaces.New(namespaces.Config{Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Journal: e.Journal, Work: e.Work})
-			return Runner{Run: c.Run, Early: true, Retry: e.onFailure(Namespace, c.Retry)}, nil
+			c := namespaces.New(namespaces.Config{Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Work: e.Work})
+			return Runner{Run: c.Run, StartsBeforeListing: true, Requeue: c.Requeue}, nil
 		},
 	},
 	{
 		Name: PVCProtection, FullName: "persistentvolumeclaim-protection-controller", ServiceAccount: "pvc-protection-controller",
-		Set: defaultSet, releases: volumeutil.PVCProtectionFinalizer,
+		Set: defaultSet, reasons: journal.Because("nothing was using it"),
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			c, err := pvcprotection.NewPVCProtectionController(klog.FromContext(ctx), e.claims(), e.podsUsingClaims(), e.Client)
-			return Runner{Run: workers(c.Run, 1).Run, Retry: e.resyncOnFailure(PVCProtection, claims)}, err
+			return Runner{Run: workers(c.Run, 1).Run, Requeue: e.resync(claims)}, err
 		},
 	},
 	{
 		Name: PVProtection, FullName: "persistentvolume-protection-controller", ServiceAccount: "pv-protection-controller",
-		Set: defaultSet, releases: volumeutil.PVProtectionFinalizer,
+		Set: defaultSet, reasons: journal.Because("nothing was using it"),
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			informer := informerOf(e, volumes.String(), corelisters.NewPersistentVolumeLister)
 			c, err := pvprotection.NewPVProtectionController(klog.FromContext(ctx), informer, e.Client)
-			return Runner{Run: workers(c.Run, 1).Run, Retry: e.resyncOnFailure(PVProtection, volumes)}, err
+			return Runner{Run: workers(c.Run, 1).Run, Requeue: e.resync(volumes)}, err
 		},
 	},
 	{

@@ -1,6 +1,6 @@
 // Package engine runs the mirror and the controllers over one connection, and
 // implements what tests ask of them: settle, pause, resume and explain.
 //
-// The controllers live in a session. Pausing ends it and resuming starts a new
+// The controllers live in a generation. Pausing ends it and resuming starts a new
 // one from the mirror, so no decision outlives a pause.
 package engine

@@ -38,11 +38,11 @@ type Engine struct {
 	fail     context.CancelCauseFunc
 	running  sync.WaitGroup
 	work     *activity.Tracker
-	ledger   *requests.Ledger
+	outcomes *requests.Outcomes
 	settles  settles
 
-	switching *semaphore.Weighted // held while the session is stopped or replaced
-	session   atomic.Pointer[session]
+	switching  *semaphore.Weighted // held while the generation is stopped or replaced
+	generation atomic.Pointer[generation]
 }
 
 // Start sets the mirror and the controllers going, until ctx ends.
@@ -50,16 +50,17 @@ func Start(ctx context.Context, config Config) *Engine {
 	e := &Engine{
 		Config:    config,
 		work:      activity.NewTracker(),
-		ledger:    requests.NewLedger(config.Log),
+		outcomes:  requests.NewOutcomes(config.Log),
 		settles:   settles{turn: semaphore.NewWeighted(1)},
 		switching: semaphore.NewWeighted(1),
 	}
 	e.lifetime, e.fail = context.WithCancelCause(ctx)
 	// First, since the controllers tell the mirror which kinds to keep whole.
-	e.replaceSession(e.Paused.Load())
-	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.rebuildIfLost, OnChange: e.noticeWebhooks})
+	e.replaceGeneration(e.Paused.Load())
+	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.rebuildIfLost})
+	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.retryForNewKinds, OnChange: e.retryForNewWebhooks})
 	e.running.Go(func() { e.Mirror.Run(e.lifetime) })
-	e.running.Go(e.retryFailures)
+	e.running.Go(e.retryInBackground)
 	return e
 }
 
@@ -71,36 +72,36 @@ func (e *Engine) Lifetime() context.Context {
 // Wait returns once the engine has stopped, with the cause.
 func (e *Engine) Wait() error {
 	<-e.lifetime.Done()
-	_ = e.switching.Acquire(context.Background(), 1) // Never released: no session may follow.
-	if s := e.session.Load(); s != nil {
-		s.stop()
-		s.gate.Abort()
+	_ = e.switching.Acquire(context.Background(), 1) // Never released: no generation may follow.
+	if g := e.generation.Load(); g != nil {
+		g.stop()
+		g.gate.Abort()
 	}
 	e.running.Wait()
 	return context.Cause(e.lifetime)
 }
 
-func (e *Engine) replaceSession(held bool) {
-	s, err := e.startSession(e.lifetime, held)
+func (e *Engine) replaceGeneration(held bool) {
+	g, err := e.startGeneration(e.lifetime, held)
 	if err != nil {
 		e.fail(err)
 	}
-	if s != nil {
-		e.session.Store(s)
+	if g != nil {
+		e.generation.Store(g)
 	}
 }
 
-func (e *Engine) restartSession(ctx context.Context) error {
-	s := e.session.Load()
-	s.stop()
-	if err := s.gate.Drained(ctx); err != nil {
+func (e *Engine) restartGeneration(ctx context.Context) error {
+	g := e.generation.Load()
+	g.stop()
+	if err := g.gate.Drained(ctx); err != nil {
 		return err
 	}
 	if err := e.Mirror.Sync(ctx); err != nil {
 		return err
 	}
-	e.ledger.Expire(time.Now())
-	e.replaceSession(false)
+	e.outcomes.Expire(time.Now())
+	e.replaceGeneration(false)
 	return nil
 }
 
@@ -119,7 +120,7 @@ func (e *Engine) rebuildIfLost(_ *mirror.State, change mirror.KindsChange) {
 		}
 		defer e.switching.Release(1)
 		if !e.Paused.Load() {
-			_ = e.restartSession(e.lifetime) // It fails only when the engine stops.
+			_ = e.restartGeneration(e.lifetime) // It fails only when the engine stops.
 		}
 	}()
 }

@@ -31,8 +31,8 @@ func (e *Engine) Inspect(ctx context.Context) (explain.Facts, error) {
 func (e *Engine) Facts() explain.Facts {
 	return explain.Facts{
 		State:       e.Mirror.Copy(),
-		Failures:    e.ledger.Failures(),
-		Unanswered:  e.session.Load().gate.Unanswered(hungAfter),
+		Failures:    e.outcomes.Failures(),
+		Unanswered:  e.generation.Load().gate.Unanswered(hungAfter),
 		History:     e.Journal.Actions(),
 		Controllers: controllers.Names(e.Controllers),
 		Paused:      e.Paused.Load(),

@@ -19,24 +19,24 @@ func (e *Engine) Pause(ctx context.Context) error {
 		return err
 	}
 	defer e.switching.Release(1)
-	s := e.session.Load()
-	defer s.gate.Hold(false)
+	g := e.generation.Load()
+	defer g.gate.Hold(false)
 	for !e.Paused.Load() {
-		s.gate.Hold(true)
-		if err := s.gate.Drained(ctx); err != nil {
+		g.gate.Hold(true)
+		if err := g.gate.Drained(ctx); err != nil {
 			return err
 		}
-		if !e.ledger.Unconfirmed.Any() {
+		if !e.outcomes.Unconfirmed.Any() {
 			e.Paused.Store(true)
 			break
 		}
 		// Their repetition is what soonest leaves them nothing to do.
-		s.gate.Hold(false)
+		g.gate.Hold(false)
 		if err := e.awaitUnconfirmed(ctx); err != nil {
 			return err
 		}
 	}
-	s.stop()
+	g.stop()
 	return nil
 }
 
@@ -46,8 +46,8 @@ func (e *Engine) awaitUnconfirmed(ctx context.Context) error {
 		if err := e.Mirror.Sync(ctx); err != nil {
 			return err
 		}
-		e.Mirror.Read(func(state *mirror.State) { e.ledger.Unconfirmed.DropOvertaken(state, now) })
-		if !e.ledger.Unconfirmed.Any() {
+		e.Mirror.Read(func(state *mirror.State) { e.outcomes.Unconfirmed.DropOvertaken(state, now) })
+		if !e.outcomes.Unconfirmed.Any() {
 			return nil
 		}
 		if !wake.After(ctx, confirmationInterval) {
@@ -65,7 +65,7 @@ func (e *Engine) Resume(ctx context.Context) error {
 	if !e.Paused.Load() {
 		return nil
 	}
-	if err := e.restartSession(ctx); err != nil {
+	if err := e.restartGeneration(ctx); err != nil {
 		return err
 	}
 	e.Paused.Store(false)

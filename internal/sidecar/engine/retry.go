@@ -2,18 +2,27 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
+// Upstream repeats failed work after a delay that grows to 1000 s. The opt-in
+// controllers keep to that. This file has each occasion on which the default
+// controllers repeat it sooner; they and the gate supply the means.
+//
+//   - retryInBackground: nothing announces that a webhook has changed its mind.
+//   - retryForSettle: its answer must be about the present.
+//   - retryForNewKinds: an owner may now be of a kind that can be looked up.
+//   - retryForNewWebhooks: a request may hang on a webhook that has gone.
+
 const (
-	// retryInterval caps upstream's back-off, which grows to 1000 s. Nothing
-	// announces that a webhook has come up or changed its mind.
 	retryInterval = 250 * time.Millisecond
 	// retryPassLimit is how long one round of retries holds up the next.
 	retryPassLimit = 2 * time.Second
@@ -26,38 +35,100 @@ const (
 	webhookPatience = 250 * time.Millisecond
 )
 
-// lasting reports whether Settle should give up on a request.
-func lasting(f requests.Failure) bool {
-	return !f.Transient || time.Since(f.Since) > transientPatience
+// transientBackoff spaces Settle's attempts at a request whose failure should pass.
+var transientBackoff = wait.Backoff{Duration: time.Millisecond, Factor: 2, Steps: 10, Cap: 100 * time.Millisecond}
+
+// retryNow queues all the work that may have failed.
+func (e *Engine) retryNow() {
+	for name, r := range e.generation.Load().runners {
+		switch {
+		case r.EndBackoffs != nil:
+			r.EndBackoffs()
+		case r.Requeue != nil && e.outcomes.Failing(name):
+			r.Requeue()
+		}
+	}
 }
 
-// retryFailures has failed work tried again, for as long as there is any.
-func (e *Engine) retryFailures() {
+func (e *Engine) retryInBackground() {
 	for {
 		select {
 		case <-e.lifetime.Done():
 			return
-		case <-e.ledger.Failed():
+		case <-e.outcomes.Failed():
 		}
-		for !e.ledger.Clean() && !e.Paused.Load() {
+		for !e.outcomes.Clean() && !e.Paused.Load() {
 			failedBy := time.Now()
 			if !wake.After(e.lifetime, retryInterval) {
 				return
 			}
-			e.session.Load().retry()
 			ctx, cancel := context.WithTimeout(e.lifetime, retryPassLimit)
-			if e.work.Idle(ctx) == nil {
-				e.ledger.Expire(failedBy)
-			}
+			_ = e.retryPass(ctx, failedBy) // The next pass takes over.
 			cancel()
 		}
 	}
 }
 
-// noticeWebhooks frees the requests that hang on a webhook that has been
-// changed or removed. The server would wait out the webhook's time-out.
-func (e *Engine) noticeWebhooks(_ *mirror.State, change mirror.Change) {
+// retryPass gives all waiting work one more try, and forgets the failures up to
+// failedBy that have not recurred.
+func (e *Engine) retryPass(ctx context.Context, failedBy time.Time) error {
+	e.retryNow()
+	if err := e.work.Idle(ctx); err != nil {
+		return err
+	}
+	e.outcomes.Expire(failedBy)
+	return nil
+}
+
+// retryForSettle tries all waiting work again, and follows up what that
+// changes, until none is left or some is refused.
+func (e *Engine) retryForSettle(ctx context.Context, g *generation) error {
+	for backoff := transientBackoff; e.generation.Load() == g && !e.Paused.Load(); {
+		failedBy, before := time.Now(), e.outcomes.Changes()
+		if !e.outcomes.Clean() { // Let the latest of them reach its timer.
+			if err := e.work.Idle(ctx); err != nil {
+				return err
+			}
+		}
+		if err := e.retryPass(ctx, failedBy); err != nil {
+			return err
+		}
+		changed := e.outcomes.Changes() != before
+		if changed {
+			if err := e.converge(ctx); err != nil {
+				return err
+			}
+		}
+		switch failures := e.outcomes.Failures(); {
+		case slices.ContainsFunc(failures, lasting):
+			return ErrObstructed
+		case len(failures) > 0:
+			if !wake.After(ctx, backoff.Step()) {
+				return ctx.Err()
+			}
+		case !changed:
+			return nil
+		}
+	}
+	return nil
+}
+
+// lasting reports whether Settle should give up on a request.
+func lasting(f requests.Failure) bool {
+	return !f.Transient || time.Since(f.Since) > transientPatience
+}
+
+func (e *Engine) retryForNewKinds(*mirror.State, mirror.KindsChange) {
+	for _, r := range e.generation.Load().runners {
+		if r.EndBackoffs != nil {
+			r.EndBackoffs()
+		}
+	}
+}
+
+// retryForNewWebhooks cuts such requests. The server would wait out the webhook's time-out.
+func (e *Engine) retryForNewWebhooks(_ *mirror.State, change mirror.Change) {
 	if change.Old != nil && change.Old.Resource.Group == admissionv1.GroupName {
-		time.AfterFunc(webhookLag+webhookPatience, func() { e.session.Load().gate.Interrupt(webhookPatience) })
+		time.AfterFunc(webhookLag+webhookPatience, func() { e.generation.Load().gate.Interrupt(webhookPatience) })
 	}
 }

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/semaphore"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
 var (
@@ -21,9 +18,6 @@ var (
 	// ErrObstructed means that all has been done that can be, and something is left.
 	ErrObstructed = errors.New("cannot settle")
 )
-
-// transientBackoff spaces the attempts at a request that the server keeps asking us to repeat.
-var transientBackoff = wait.Backoff{Duration: time.Millisecond, Factor: 2, Steps: 10, Cap: 100 * time.Millisecond}
 
 // settles lets callers share runs, so that they do not keep each other's
 // queues busy. A run serves everybody who called before it started.
@@ -56,39 +50,25 @@ func (e *Engine) Settle(ctx context.Context) error {
 
 func (e *Engine) settle(ctx context.Context) error {
 	for !e.Paused.Load() {
-		s, recoveries := e.session.Load(), e.Mirror.Recoveries()
-		err := e.settleSession(ctx, s)
-		// A stopped session looks idle, and catching up passed over a kind that has since recovered.
-		if !e.Paused.Load() && e.session.Load() == s && (err != nil || e.Mirror.Recoveries() == recoveries) {
+		g, recoveries := e.generation.Load(), e.Mirror.Recoveries()
+		err := e.settleGeneration(ctx, g)
+		// A stopped generation looks idle, and catching up passed over a kind that has since recovered.
+		if !e.Paused.Load() && e.generation.Load() == g && (err != nil || e.Mirror.Recoveries() == recoveries) {
 			return err
 		}
 	}
 	return ErrPaused
 }
 
-func (e *Engine) settleSession(ctx context.Context, s *session) error {
+func (e *Engine) settleGeneration(ctx context.Context, g *generation) error {
 	e.Mirror.RetryUnlistable(ctx)
 	if err := e.converge(ctx); err != nil {
 		return err
 	}
-	for backoff := transientBackoff; e.session.Load() == s && !e.Paused.Load(); {
-		changed, err := e.retryOnce(ctx, s)
-		if err != nil {
-			return err
-		}
-		failures := e.ledger.Failures()
-		switch {
-		case slices.ContainsFunc(failures, lasting):
-			return ErrObstructed
-		case len(failures) > 0:
-			if !wake.After(ctx, backoff.Step()) {
-				return ctx.Err()
-			}
-		case !changed:
-			return e.blindSpots()
-		}
+	if err := e.retryForSettle(ctx, g); err != nil {
+		return err
 	}
-	return nil
+	return e.blindSpots()
 }
 
 // converge returns when the controllers have seen every write, their own
@@ -99,37 +79,17 @@ func (e *Engine) converge(ctx context.Context) error {
 		return err
 	}
 	for {
-		before := e.ledger.Changes()
+		before := e.outcomes.Changes()
 		if err := e.Mirror.Sync(ctx); err != nil {
 			return err
 		}
 		if err := e.work.Idle(ctx); err != nil {
 			return err
 		}
-		if e.ledger.Changes() == before {
+		if e.outcomes.Changes() == before {
 			return nil
 		}
 	}
-}
-
-// retryOnce gives all waiting work one more try, and leaves in the ledger only
-// what failed again.
-func (e *Engine) retryOnce(ctx context.Context, s *session) (changed bool, err error) {
-	failedBy, before := time.Now(), e.ledger.Changes()
-	if !e.ledger.Clean() { // Let the latest of them reach its timer.
-		if err := e.work.Idle(ctx); err != nil {
-			return false, err
-		}
-	}
-	s.retry()
-	if err := e.work.Idle(ctx); err != nil {
-		return false, err
-	}
-	e.ledger.Expire(failedBy)
-	if e.ledger.Changes() == before {
-		return false, nil
-	}
-	return true, e.converge(ctx)
 }
 
 // blindSpots fails if there may be work that the sidecar cannot see.

@@ -1,5 +1,3 @@
-// Package journal remembers what the sidecar did to which object and why, and
-// logs each action.
 package journal
 
 import (
@@ -11,9 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/recent"
 )
 
 // Capacity is how many actions are remembered.
@@ -73,8 +71,8 @@ type Journal struct {
 	mu     sync.Mutex
 	ring   []Action
 	oldest int
-	warned recent.Set[types.UID]
-	done   recent.Set[effect]
+	warned *lru.Cache // of owners' UIDs
+	done   *lru.Cache // of effects
 }
 
 // effect identifies what an action achieves. Upstream often repeats a write
@@ -91,13 +89,13 @@ const rememberedEffects = 1000
 func New(log logr.Logger) *Journal {
 	return &Journal{
 		log:    log,
-		warned: recent.NewSet[types.UID](Capacity),
-		done:   recent.NewSet[effect](rememberedEffects),
+		warned: lru.New(Capacity),
+		done:   lru.New(rememberedEffects),
 	}
 }
 
-// Record notes an action that has just succeeded.
-func (j *Journal) Record(a Action) {
+// record notes an action that has just succeeded.
+func (j *Journal) record(a Action) {
 	isNew, warn := j.store(a)
 	if !isNew {
 		return
@@ -119,9 +117,10 @@ func (j *Journal) store(a Action) (isNew, warn bool) {
 	if a.Verb == ReferenceRemoved {
 		achieved.owner = a.Owner
 	}
-	if !j.done.Add(achieved) {
+	if _, repeated := j.done.Get(achieved); repeated {
 		return false, false
 	}
+	j.done.Add(achieved, nil)
 	a.At = time.Now()
 	if len(j.ring) < Capacity {
 		j.ring = append(j.ring, a)
@@ -129,7 +128,11 @@ func (j *Journal) store(a Action) (isNew, warn bool) {
 		j.ring[j.oldest] = a
 		j.oldest = (j.oldest + 1) % Capacity
 	}
-	return true, a.Suspicious && j.warned.Add(a.Owner)
+	if _, warned := j.warned.Get(a.Owner); warned || !a.Suspicious {
+		return true, false
+	}
+	j.warned.Add(a.Owner, nil)
+	return true, true
 }
 
 // Actions returns the history, oldest first.

@@ -14,8 +14,8 @@ func TestTheHistoryKeepsTheLatestActionsOnceEach(t *testing.T) {
 	j := New(logr.Discard())
 	for i := range Capacity + 5 {
 		deletion := Action{Verb: Deleted, Object: object.Ref{UID: types.UID(strconv.Itoa(i))}}
-		j.Record(deletion)
-		j.Record(deletion)
+		j.record(deletion)
+		j.record(deletion)
 	}
 
 	history := j.Actions()

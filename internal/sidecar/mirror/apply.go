@@ -18,7 +18,7 @@ func (m *Mirror) applyEvent(f *feed, eventType watch.EventType, o *Object) {
 		// A list overtook the watch. If it never showed this object, the
 		// deletion still tells that its dependents had a real owner.
 		if eventType == watch.Deleted {
-			m.state.deletedAt.Set(o.UID, o.Revision)
+			m.state.deletedAt.Add(o.UID, o.Revision)
 		}
 	} else {
 		switch {
@@ -107,12 +107,12 @@ func (m *Mirror) put(f *feed, o *Object) {
 }
 
 func (m *Mirror) remove(f *feed, o *Object, revision uint64) {
-	m.state.deletedAt.Set(o.UID, revision)
+	m.state.deletedAt.Add(o.UID, revision)
 	if m.state.byUID[o.UID] == nil {
 		return
 	}
 	if o.Is(Namespaces) {
-		m.state.deletedNamespaces.Add(o.Name)
+		m.state.deletedNamespaces.Add(o.Name, nil)
 	}
 	m.undefine(o)
 	m.state.remove(f.kind, o)

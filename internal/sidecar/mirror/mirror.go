@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clientdiscovery "k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/lru"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/recent"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -99,8 +99,8 @@ func New(ctx context.Context, log logr.Logger, config *rest.Config, client *http
 		Discovery:         m.discovery.Snapshot(),
 		kinds:             map[schema.GroupResource]*kind{},
 		byUID:             map[types.UID]*Object{},
-		deletedAt:         recent.NewMap[types.UID, uint64](rememberedDeletions),
-		deletedNamespaces: recent.NewSet[string](rememberedDeletions),
+		deletedAt:         lru.New(rememberedDeletions),
+		deletedNamespaces: lru.New(rememberedDeletions),
 	}
 	return m, nil
 }
@@ -126,7 +126,7 @@ func (m *Mirror) Read(read func(*State)) {
 	read(&m.state)
 }
 
-// Copy returns a state that no longer changes.
+// Copy returns a state whose objects no longer change.
 func (m *Mirror) Copy() *State {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -6,13 +6,13 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/lru"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/recent"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
-// rememberedDeletions is how many deletions, at least, can be told from
-// objects that never existed.
+// rememberedDeletions is how many deletions can be told from objects
+// that never existed.
 const rememberedDeletions = 10_000
 
 // State is the mirror's contents. It may be used only inside [Mirror.Read] or
@@ -23,8 +23,8 @@ type State struct {
 
 	kinds             map[schema.GroupResource]*kind
 	byUID             map[types.UID]*Object
-	deletedAt         *recent.Map[types.UID, uint64]
-	deletedNamespaces recent.Set[string]
+	deletedAt         *lru.Cache // revisions, by UID
+	deletedNamespaces *lru.Cache // of names
 	delivered         revisions
 }
 
@@ -134,12 +134,15 @@ func (s *State) Unlistable() map[schema.GroupResource]error {
 
 // DeletedAt reports whether an object was recently seen to go, and by which revision.
 func (s *State) DeletedAt(uid types.UID) (revision uint64, deleted bool) {
-	return s.deletedAt.Get(uid)
+	value, deleted := s.deletedAt.Get(uid)
+	revision, _ = value.(uint64)
+	return revision, deleted
 }
 
 // NamespaceGone reports whether a namespace was recently seen to go, and has not come back.
 func (s *State) NamespaceGone(name string) bool {
-	return s.deletedNamespaces.Has(name) && s.Get(Namespaces, "", name) == nil
+	_, deleted := s.deletedNamespaces.Get(name)
+	return deleted && s.Get(Namespaces, "", name) == nil
 }
 
 // OccupiedNamespaces yields each namespace that has objects, once for each of their kinds.
@@ -160,8 +163,8 @@ func (s *State) clone() *State {
 		Discovery:         s.Discovery,
 		kinds:             make(map[schema.GroupResource]*kind, len(s.kinds)),
 		byUID:             maps.Clone(s.byUID),
-		deletedAt:         s.deletedAt.Clone(),
-		deletedNamespaces: s.deletedNamespaces.Clone(),
+		deletedAt:         s.deletedAt,
+		deletedNamespaces: s.deletedNamespaces,
 		delivered:         revisions{upTo: s.delivered.upTo},
 	}
 	for resource, k := range s.kinds {

@@ -24,17 +24,17 @@ type Identity struct {
 	// ServiceAccount, in kube-system, is impersonated in writes, unless it is
 	// empty. Reads pass no admission, and are quicker as the administrator.
 	ServiceAccount string
-	// Audited is whether its failures are kept in the ledger.
-	Audited bool
-	// OnWrite, if set, is called before each write, and its result after one that succeeds.
-	OnWrite func(Request) (succeeded func())
+	// MustSucceed is whether a failure of its own leaves work undone.
+	MustSucceed bool
+	// OnWrite is called before each write, and its result after one that succeeds.
+	OnWrite func(Write) (succeeded func(ctx context.Context, response []byte))
 }
 
 // Gate lets requests through until it is closed.
 type Gate struct {
 	next       http.RoundTripper
 	pathPrefix string
-	ledger     *Ledger
+	outcomes   *Outcomes
 	writes     *activity.Tracker
 
 	mu           sync.Mutex
@@ -51,13 +51,13 @@ type Pending struct {
 
 type flight struct {
 	Pending
-	audited bool
-	cancel  context.CancelCauseFunc
+	mustSucceed bool
+	cancel      context.CancelCauseFunc
 }
 
 // NewGate returns an open gate to a server whose URLs start with pathPrefix.
-func NewGate(next http.RoundTripper, pathPrefix string, ledger *Ledger) *Gate {
-	g := &Gate{next: next, pathPrefix: pathPrefix, ledger: ledger, writes: activity.NewTracker(), open: map[*flight]struct{}{}}
+func NewGate(next http.RoundTripper, pathPrefix string, outcomes *Outcomes) *Gate {
+	g := &Gate{next: next, pathPrefix: pathPrefix, outcomes: outcomes, writes: activity.NewTracker(), open: map[*flight]struct{}{}}
 	g.released.L = &g.mu
 	return g
 }
@@ -101,10 +101,10 @@ func (g *Gate) Abort() {
 	g.cancel(errClosed, func(*flight) bool { return true })
 }
 
-// Interrupt makes the audited requests that are older than age fail, as
-// transient. The other controllers' creates are not safe to repeat.
+// Interrupt makes the requests that must succeed and are older than age fail,
+// as transient. The other controllers' creates are not safe to repeat.
 func (g *Gate) Interrupt(age time.Duration) {
-	g.cancel(errInterrupted, func(f *flight) bool { return f.audited && time.Since(f.Since) >= age })
+	g.cancel(errInterrupted, func(f *flight) bool { return f.mustSucceed && time.Since(f.Since) >= age })
 }
 
 func (g *Gate) cancel(cause error, chosen func(*flight) bool) {

@@ -17,24 +17,24 @@ const acceptMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;
 // takes a 404 for a deletion, repeats a 409 for ever and ignores a 405. So the
 // code counts for nothing, and a read shows what became of the object. The
 // mirror would too, but only after catching up, and not for every kind.
-func judgeWrite(reader http.RoundTripper, req *http.Request, request Request, subresource string, a answer) (outcome, answer) {
+func judgeWrite(reader http.RoundTripper, req *http.Request, w Write, a answer) (outcome, answer) {
 	status, considered := a.status()
 	switch {
 	case !considered && a.StatusCode == http.StatusTooManyRequests:
-		return outcomeOf(request, a), a
-	case request.Name == "":
+		return outcomeOf(w.Request, a), a
+	case w.Name == "":
 		// This has upstream delete the objects one by one, and each is judged.
 		return outcome{changed: true}, a.restated(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed)
 	case a.StatusCode == http.StatusUnsupportedMediaType && req.Header.Get("Content-Type") == string(types.StrategicMergePatchType):
 		return outcome{}, a // Upstream goes on with a merge patch, which is judged.
 	}
 
-	read := readObject(reader, req, subresource)
+	read := readObject(reader, req, w.Subresource)
 	if read.failed() && read.StatusCode == http.StatusNotFound {
-		return outcomeOf(request, read), read
+		return outcomeOf(w.Request, read), read
 	}
 	var live metav1.PartialObjectMetadata
-	if read.err == nil && !read.failed() && json.Unmarshal(read.body, &live) == nil && !premiseOf(req).holdsFor(&live.ObjectMeta) {
+	if read.err == nil && !read.failed() && json.Unmarshal(read.body, &live) == nil && !w.premise().holdsFor(&live.ObjectMeta) {
 		return outcome{failure: status.Message, transient: true}, a.restated(http.StatusConflict, metav1.StatusReasonConflict)
 	}
 	return outcome{failure: status.Message, refused: considered}, a.restated(http.StatusForbidden, metav1.StatusReasonForbidden)

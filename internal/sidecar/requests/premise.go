@@ -3,8 +3,6 @@ package requests
 import (
 	"cmp"
 	"encoding/json"
-	"io"
-	"net/http"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,19 +21,12 @@ func (p premise) holdsFor(o *metav1.ObjectMeta) bool {
 	return cmp.Or(p.UID, o.UID) == o.UID && cmp.Or(p.ResourceVersion, o.ResourceVersion) == o.ResourceVersion
 }
 
-func premiseOf(req *http.Request) premise {
-	if req.GetBody == nil {
-		return premise{}
-	}
-	// client-go's bodies are in memory, so neither of these fails.
-	reader, _ := req.GetBody()
-	body, _ := io.ReadAll(reader)
-
+func (w Write) premise() premise {
 	var sent struct{ Metadata, Preconditions premise }
-	if json.Unmarshal(body, &sent) == nil {
+	if json.Unmarshal(w.Body, &sent) == nil {
 		return cmp.Or(sent.Metadata, sent.Preconditions)
 	}
-	decoded, _ := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body)
+	decoded, _ := runtime.Decode(scheme.Codecs.UniversalDeserializer(), w.Body)
 	switch sent := decoded.(type) {
 	case metav1.Object:
 		return premise{sent.GetUID(), sent.GetResourceVersion()}

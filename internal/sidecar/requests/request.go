@@ -25,6 +25,13 @@ type Request struct {
 	Target
 }
 
+// Write is a request that changes something.
+type Write struct {
+	Request
+	Subresource string
+	Body        []byte
+}
+
 // Verb says what r does, as in "cannot delete it".
 func (r Request) Verb() string {
 	switch r.Method {

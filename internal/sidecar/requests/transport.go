@@ -3,6 +3,7 @@ package requests
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -26,7 +27,7 @@ func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 	// Only the gate may abandon a request, or it could not know when a write has ended.
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
 	defer cancel(nil)
-	f := &flight{Pending{Request: request}, t.id.Audited, cancel}
+	f := &flight{Pending{Request: request}, t.id.MustSucceed, cancel}
 	leave, err := t.gate.enter(f)
 	if err != nil {
 		return nil, err
@@ -41,7 +42,7 @@ func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	result, a := send(req.WithContext(ctx), f.Pending, subresource)
 	if !request.isEvent() && !errors.Is(a.err, errClosed) {
-		t.gate.ledger.record(request, result, t.id.Audited)
+		t.gate.outcomes.record(request, result, t.id.MustSucceed)
 	}
 	return a.Response, a.err
 }
@@ -52,20 +53,22 @@ func (t *gated) read(req *http.Request, p Pending, _ string) (outcome, answer) {
 }
 
 func (t *gated) write(req *http.Request, p Pending, subresource string) (outcome, answer) {
-	succeeded := func() {}
-	if t.id.OnWrite != nil {
-		succeeded = t.id.OnWrite(p.Request)
+	w := Write{Request: p.Request, Subresource: subresource}
+	if req.GetBody != nil { // client-go's bodies are in memory, so this cannot fail.
+		body, _ := req.GetBody()
+		w.Body, _ = io.ReadAll(body)
 	}
+	succeeded := t.id.OnWrite(w)
 	a := exchange(t.writer, req)
-	switch unconfirmed := &t.gate.ledger.Unconfirmed; {
+	switch unconfirmed := &t.gate.outcomes.Unconfirmed; {
 	case a.inconclusive() && !neverSent(a.err):
-		unconfirmed.add(p, premiseOf(req))
+		unconfirmed.add(p, w.premise())
 	case a.err == nil && !a.failed():
-		unconfirmed.repeated(p.Request)
-		succeeded()
+		unconfirmed.repeated(w.Request)
+		succeeded(req.Context(), a.body)
 	}
-	if a.failed() && t.id.Audited && !p.isEvent() {
-		return judgeWrite(t.gate.next, req, p.Request, subresource, a)
+	if a.failed() && t.id.MustSucceed && !w.isEvent() {
+		return judgeWrite(t.gate.next, req, w, a)
 	}
 	return outcomeOf(p.Request, a), a
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
 // client is the metadata client that upstream sees.
@@ -61,29 +62,19 @@ func (r resourceClient) Get(ctx context.Context, name string, options metav1.Get
 }
 
 func (r resourceClient) Delete(_ context.Context, name string, options metav1.DeleteOptions, _ ...string) error {
-	record := r.c.describeDelete(r.resource.GroupResource(), r.namespace, name)
-	err := r.deleteAsRead(name, options)
-	if err == nil {
-		record(r.lifetime)
-	}
-	return r.vetNotFound(name, err)
+	return r.vetNotFound(name, r.deleteAsRead(name, options))
 }
 
 func (r resourceClient) Patch(_ context.Context, name string, patchType types.PatchType, patch []byte, options metav1.PatchOptions, _ ...string) (patched *metav1.PartialObjectMetadata, err error) {
-	record := r.c.describePatch(r.resource.GroupResource(), r.namespace, name)
 	if patchType == types.StrategicMergePatchType {
 		patched, err = r.patchAsRead(name, patch, options)
 	} else { // Upstream's merge patches name a version.
 		patched, err = r.ResourceInterface.Patch(r.lifetime, name, patchType, patch, options)
 	}
-	if err != nil {
-		return nil, r.vetNotFound(name, err)
-	}
-	record(patch, patched)
-	return patched, nil
+	return patched, r.vetNotFound(name, err)
 }
 
-// vetNotFound lets a 404 through only if the object is really gone. Upstream
+// vetNotFound lets a 404 through if the object is really gone. Upstream
 // takes any 404 for that, and would delete the dependents of a living owner
 // whose version has just stopped being served.
 func (r resourceClient) vetNotFound(name string, err error) error {
@@ -94,12 +85,8 @@ func (r resourceClient) vetNotFound(name string, err error) error {
 	if syncErr := r.c.Mirror.Sync(r.lifetime); syncErr != nil {
 		return syncErr
 	}
-	crdGone := false
-	r.c.Mirror.Read(func(state *mirror.State) {
-		resource := r.resource.GroupResource()
-		crdGone = r.c.departed[resource] != nil && state.Get(mirror.CRDs, "", resource.String()) == nil
-	})
-	if crdGone {
+	resource := r.resource.GroupResource()
+	if r.c.mirrored(mirror.CRDs, "", resource.String()) == nil && r.c.deletedCRD(func(crd *discovery.Resource) bool { return crd.GroupResource() == resource }) != nil {
 		return err
 	}
 	return fmt.Errorf("%s is not served just now", r.resource)

@@ -13,7 +13,6 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
@@ -32,7 +31,6 @@ type Config struct {
 	Mirror   *mirror.Mirror
 	Client   kubernetes.Interface
 	Metadata metadata.Interface
-	Journal  *journal.Journal
 	// Work must adopt the queues that New creates.
 	Work    *activity.Tracker
 	Workers int
@@ -41,36 +39,37 @@ type Config struct {
 // Collector is one life of upstream's collector, with a graph of its own.
 type Collector struct {
 	Config
-	upstream *garbagecollector.GarbageCollector
-	queues   []retrier
-	// attaching has work while the graph lacks a kind that the mirror has.
-	attaching             *activity.Tracker
+	upstream              *garbagecollector.GarbageCollector
+	queues                []retrier
+	kindsNotInGraph       *activity.Tracker
 	kindsChanged, masking chan struct{}
 	readings              readings
 	orphaning             *lru.Cache // the UIDs of owners that were deleted with the orphan policy
 
-	// These are under the mirror's lock.
-	monitors    map[schema.GroupVersionResource]*monitor
-	endAttach   func()
-	masks       map[types.UID]*mask
-	departed    map[schema.GroupResource]*discovery.Resource
-	lastUnknown uint64 // the last revision to name an owner that the mirror did not know
+	// mu is also held while the graph builder is given an event, which keeps them
+	// in order. The mirror's lock comes before it.
+	mu                 sync.Mutex
+	monitors           map[schema.GroupVersionResource]*monitor
+	endKindsNotInGraph func()
+	masks              map[types.UID]*mask
+	deletedCRDs        map[schema.GroupResource]*discovery.Resource
+	lastUnknown        uint64 // the last revision to name an owner that the mirror did not know
 }
 
 // New builds a collector, which lives until ctx ends.
 func New(ctx context.Context, config Config) (*Collector, error) {
 	c := &Collector{
-		Config:       config,
-		attaching:    config.Work.Child(),
-		kindsChanged: make(chan struct{}, 1),
-		masking:      make(chan struct{}, 1),
-		monitors:     map[schema.GroupVersionResource]*monitor{},
-		masks:        map[types.UID]*mask{},
-		departed:     map[schema.GroupResource]*discovery.Resource{},
-		readings:     readings{byUID: map[types.UID]*reading{}},
-		orphaning:    lru.New(rememberedOrphanings),
+		Config:          config,
+		kindsNotInGraph: config.Work.Child(),
+		kindsChanged:    make(chan struct{}, 1),
+		masking:         make(chan struct{}, 1),
+		monitors:        map[schema.GroupVersionResource]*monitor{},
+		masks:           map[types.UID]*mask{},
+		deletedCRDs:     map[schema.GroupResource]*discovery.Resource{},
+		readings:        readings{byUID: map[types.UID]*reading{}},
+		orphaning:       lru.New(rememberedOrphanings),
 	}
-	c.endAttach = c.attaching.Begin()
+	c.endKindsNotInGraph = c.kindsNotInGraph.Begin()
 
 	started := make(chan struct{})
 	close(started)
@@ -89,8 +88,12 @@ func New(ctx context.Context, config Config) (*Collector, error) {
 // Run collects until ctx ends.
 func (c *Collector) Run(ctx context.Context) {
 	c.Mirror.Observe(ctx, mirror.Observer{
-		OnChange: c.deliver,
-		OnKinds:  func(_ *mirror.State, change mirror.KindsChange) { c.followKinds(ctx, change) },
+		OnChange: func(state *mirror.State, change mirror.Change) {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.deliver(state, change)
+		},
+		OnKinds: func(_ *mirror.State, change mirror.KindsChange) { c.followKinds(ctx, change) },
 	})
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -99,12 +102,12 @@ func (c *Collector) Run(ctx context.Context) {
 
 	// Started without monitors, upstream would look again only 100 ms later.
 	// It must run even if ctx has ended, since only it shuts its queues down.
-	_ = c.attaching.Idle(ctx)
+	_ = c.kindsNotInGraph.Idle(ctx)
 	c.upstream.Run(context.WithValue(ctx, ownerLookup{}, true), c.Workers, syncPeriod)
 }
 
-// Retry queues every item that is waiting to be tried again.
-func (c *Collector) Retry() {
+// EndBackoffs queues every item that is waiting to be tried again.
+func (c *Collector) EndBackoffs() {
 	for _, q := range c.queues {
 		q.retry()
 	}

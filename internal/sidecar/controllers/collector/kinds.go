@@ -10,30 +10,43 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
 func (c *Collector) followKinds(ctx context.Context, change mirror.KindsChange) {
-	if c.endAttach == nil {
-		c.endAttach = c.attaching.Begin()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.endKindsNotInGraph == nil {
+		c.endKindsNotInGraph = c.kindsNotInGraph.Begin()
 	}
 	wake.Send(c.kindsChanged)
-	c.Retry()
 
-	// Upstream remembers only 500 absent owners, and has to look the others up.
+	// Upstream remembers 500 absent owners, and has to look the others up.
 	// So a deleted CRD stays mapped until its dependents have been dealt with.
 	for _, resource := range change.Removed {
-		c.departed[resource.GroupResource()] = resource
+		c.deletedCRDs[resource.GroupResource()] = resource
 		go func() {
 			if c.Work.Idle(ctx) != nil {
 				return
 			}
-			c.Mirror.Read(func(*mirror.State) {
-				if c.departed[resource.GroupResource()] == resource {
-					delete(c.departed, resource.GroupResource())
-				}
-			})
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			if c.deletedCRDs[resource.GroupResource()] == resource {
+				delete(c.deletedCRDs, resource.GroupResource())
+			}
 		}()
 	}
+}
+
+func (c *Collector) deletedCRD(matches func(*discovery.Resource) bool) *discovery.Resource {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, resource := range c.deletedCRDs {
+		if matches(resource) {
+			return resource
+		}
+	}
+	return nil
 }
 
 // servedResources is the discovery client of upstream's Sync loop, which is
@@ -62,6 +75,8 @@ func (d servedResources) ServerPreferredResources() ([]*metav1.APIResourceList, 
 
 // nextKinds returns the set to show to upstream next, or nil if it has the right one.
 func (c *Collector) nextKinds(state *mirror.State) []*metav1.APIResourceList {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	next := map[schema.GroupVersionResource]*monitor{}
 	for resource := range state.Watched() {
 		key := resource.GroupVersionResource()
@@ -75,9 +90,9 @@ func (c *Collector) nextKinds(state *mirror.State) []*metav1.APIResourceList {
 		}
 	}
 	if maps.Equal(next, c.monitors) {
-		if c.endAttach != nil {
-			c.endAttach()
-			c.endAttach = nil
+		if c.endKindsNotInGraph != nil {
+			c.endKindsNotInGraph()
+			c.endKindsNotInGraph = nil
 		}
 		return nil
 	}

@@ -6,7 +6,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -47,16 +46,11 @@ func (m mapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RE
 	return nil, &meta.NoKindMatchError{GroupKind: kind, SearchedVersions: versions}
 }
 
-func (m mapper) resourceFor(kind schema.GroupVersionKind) (resource *discovery.Resource) {
-	m.c.Mirror.Read(func(state *mirror.State) {
-		if resource = state.Discovery.ForKind(kind); resource != nil {
-			return
-		}
-		for _, r := range m.c.departed {
-			if r.Group == kind.Group && r.Kind == kind.Kind && slices.Contains(r.Versions, kind.Version) {
-				resource = r
-			}
-		}
+func (m mapper) resourceFor(kind schema.GroupVersionKind) *discovery.Resource {
+	if resource := m.c.Mirror.Discovery().ForKind(kind); resource != nil {
+		return resource
+	}
+	return m.c.deletedCRD(func(r *discovery.Resource) bool {
+		return r.Group == kind.Group && r.Kind == kind.Kind && slices.Contains(r.Versions, kind.Version)
 	})
-	return resource
 }

@@ -20,7 +20,7 @@ import (
 
 var policyFinalizers = []string{metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents}
 
-// mask is under the mirror's lock.
+// mask is under the collector's lock.
 type mask struct {
 	hidden      []string
 	since       *mirror.Object // the state that first had them
@@ -29,7 +29,7 @@ type mask struct {
 	end         func()
 }
 
-// deliver passes a change on to the graph builder.
+// deliver passes a change on to the graph builder. It needs the collector's lock.
 func (c *Collector) deliver(state *mirror.State, change mirror.Change) {
 	o := change.Object()
 	m := c.monitors[o.Resource.GroupVersionResource()]
@@ -97,8 +97,9 @@ func (c *Collector) revealMasks(ctx context.Context) {
 			return
 		case <-c.masking:
 		}
-		var masks []*mask
-		c.Mirror.Read(func(*mirror.State) { masks = slices.Collect(maps.Values(c.masks)) })
+		c.mu.Lock()
+		masks := slices.Collect(maps.Values(c.masks))
+		c.mu.Unlock()
 		if c.reveal(ctx, masks...) != nil {
 			return
 		}
@@ -121,15 +122,15 @@ func (c *Collector) reveal(ctx context.Context, masks ...*mask) error {
 	if err := c.catchUp(ctx, revision); err != nil {
 		return err
 	}
-	c.Mirror.Read(func(*mirror.State) {
-		for _, m := range masks {
-			if c.masks[m.since.UID] == m {
-				delete(c.masks, m.since.UID)
-				m.handler.OnUpdate(m.shown, m.real)
-				m.end()
-			}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, m := range masks {
+		if c.masks[m.since.UID] == m {
+			delete(c.masks, m.since.UID)
+			m.handler.OnUpdate(m.shown, m.real)
+			m.end()
 		}
-	})
+	}
 	return nil
 }
 
@@ -137,7 +138,7 @@ func (c *Collector) catchUp(ctx context.Context, revision uint64) error {
 	if err := c.Mirror.CatchUp(ctx, revision); err != nil {
 		return err
 	}
-	return c.attaching.Idle(ctx)
+	return c.kindsNotInGraph.Idle(ctx)
 }
 
 // awaitGraph waits until the graph knows of a foreground deletion that a worker
@@ -147,8 +148,9 @@ func (c *Collector) awaitGraph(ctx context.Context, uid types.UID, revision uint
 	if err := c.catchUp(ctx, revision); err != nil {
 		return err
 	}
-	var m *mask
-	c.Mirror.Read(func(*mirror.State) { m = c.masks[uid] })
+	c.mu.Lock()
+	m := c.masks[uid]
+	c.mu.Unlock()
 	if m != nil {
 		if err := c.reveal(ctx, m); err != nil {
 			return err

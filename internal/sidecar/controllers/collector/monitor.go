@@ -27,9 +27,10 @@ func (f informerFactory) ForResource(resource schema.GroupVersionResource) (info
 	return m, nil
 }
 
-func (c *Collector) monitorOf(resource schema.GroupVersionResource) (m *monitor) {
-	c.Mirror.Read(func(*mirror.State) { m = c.monitors[resource] })
-	return m
+func (c *Collector) monitorOf(resource schema.GroupVersionResource) *monitor {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.monitors[resource]
 }
 
 // monitor connects one kind to the graph.
@@ -37,7 +38,7 @@ type monitor struct {
 	cache.SharedIndexInformer
 	c        *Collector
 	resource *discovery.Resource
-	handler  cache.ResourceEventHandler // under the mirror's lock; nil until attached
+	handler  cache.ResourceEventHandler // under the collector's lock; nil until attached
 }
 
 func (m *monitor) Informer() cache.SharedIndexInformer { return m }
@@ -47,6 +48,8 @@ func (m *monitor) GetStore() cache.Store               { return store{monitor: m
 
 func (m *monitor) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, _ time.Duration) (cache.ResourceEventHandlerRegistration, error) {
 	m.c.Mirror.Read(func(state *mirror.State) {
+		m.c.mu.Lock()
+		defer m.c.mu.Unlock()
 		m.handler = handler
 		for o := range state.OfKind(m.resource.GroupResource()) {
 			m.c.deliver(state, mirror.Change{New: o})

@@ -2,90 +2,53 @@ package collector
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
 )
 
-// Upstream does not say why it writes, so the reason is read off the mirror
-// just before, while the object and its owners are still there.
-
-func (c *Collector) ownersOf(resource schema.GroupResource, namespace, name string) (o *mirror.Object, owners []ownership.Owner) {
-	c.Mirror.Read(func(state *mirror.State) {
-		if o = state.Get(resource, namespace, name); o != nil {
-			owners = ownership.Owners(state, o)
-		}
-	})
-	return o, owners
+var finalizerReasons = map[string]string{
+	metav1.FinalizerOrphanDependents: "its dependents had been orphaned",
+	metav1.FinalizerDeleteDependents: "no blocking dependent was left",
 }
 
-// describeDelete returns the function that records a deletion.
-func (c *Collector) describeDelete(resource schema.GroupResource, namespace, name string) func(context.Context) {
-	o, owners := c.ownersOf(resource, namespace, name)
-	return func(ctx context.Context) {
-		if len(owners) == 0 {
-			return
-		}
-		// An owner that looks alive, or as if it never was, may be only a late watch.
-		doubtful := func(owner ownership.Owner) bool {
-			return owner.Status != ownership.Deleted && (owner.Status != ownership.Exists || !owner.Object.WaitsOn(metav1.FinalizerDeleteDependents))
-		}
-		if slices.ContainsFunc(owners, doubtful) && c.Mirror.Sync(ctx) == nil {
-			c.Mirror.Read(func(state *mirror.State) { owners = ownership.Owners(state, o) })
-		}
-		c.Journal.Record(because(journal.Deleted, o, owners[max(0, slices.IndexFunc(owners, ownership.Owner.Broken))]))
-	}
-}
-
-// describePatch returns the function that records what a patch turned out to do.
-func (c *Collector) describePatch(resource schema.GroupResource, namespace, name string) func(patch []byte, patched *metav1.PartialObjectMetadata) {
-	o, owners := c.ownersOf(resource, namespace, name)
-	return func(patch []byte, patched *metav1.PartialObjectMetadata) {
-		var sent struct{ Metadata map[string]json.RawMessage }
-		if o == nil || json.Unmarshal(patch, &sent) != nil {
-			return
-		}
-		if _, finalizes := sent.Metadata["finalizers"]; finalizes {
-			c.Journal.Record(finalized(o))
-			return
-		}
-		for _, owner := range owners {
-			if !slices.ContainsFunc(patched.OwnerReferences, func(r metav1.OwnerReference) bool { return r.UID == owner.UID }) {
-				c.Journal.Record(because(journal.ReferenceRemoved, o, owner))
+// Reasons reads them off the state of o's owners, since upstream does not say why it writes.
+func Reasons(m *mirror.Mirror, o *mirror.Object) journal.Reason {
+	var owners []ownership.Owner
+	findOwners := func(state *mirror.State) { owners = ownership.Owners(state, o) }
+	m.Read(findOwners)
+	return func(ctx context.Context, a *journal.Action) {
+		switch {
+		case a.Verb == journal.FinalizerRemoved:
+			a.Why = finalizerReasons[a.Finalizer]
+		case a.Verb == journal.ReferenceRemoved:
+			blame(a, owners[slices.IndexFunc(owners, func(owner ownership.Owner) bool { return owner.Reference.UID == a.Owner })])
+		case len(owners) > 0:
+			if slices.ContainsFunc(owners, mayBeLate) && m.Sync(ctx) == nil {
+				m.Read(findOwners)
 			}
+			blame(a, owners[max(0, slices.IndexFunc(owners, ownership.Owner.Broken))])
 		}
 	}
 }
 
-func finalized(o *mirror.Object) journal.Action {
-	action := journal.Action{Verb: journal.FinalizerRemoved, Object: o.Ref()}
-	if o.WaitsOn(metav1.FinalizerOrphanDependents) {
-		action.Finalizer, action.Why = metav1.FinalizerOrphanDependents, "its dependents had been orphaned"
-	} else {
-		action.Finalizer, action.Why = metav1.FinalizerDeleteDependents, "no blocking dependent was left"
-	}
-	return action
+// mayBeLate reports whether the owner of a deleted object looks alive, or as if
+// it never was, which a late watch would explain.
+func mayBeLate(owner ownership.Owner) bool {
+	return owner.Status != ownership.Deleted && (owner.Status != ownership.Exists || !owner.Object.WaitsOn(metav1.FinalizerDeleteDependents))
 }
 
-func because(verb journal.Verb, o *mirror.Object, owner ownership.Owner) journal.Action {
+func blame(a *journal.Action, owner ownership.Owner) {
 	fate := owner.Describe()
 	if owner.Status == ownership.NotServed || owner.Status == ownership.Unwatched {
 		fate = "was gone" // The collector knew, or it would not have acted.
 	}
-	return journal.Action{
-		Verb:       verb,
-		Object:     o.Ref(),
-		Owner:      owner.UID,
-		Why:        "its owner " + owner.String() + " " + fate,
-		Advice:     adviceOn(owner),
-		Suspicious: verb == journal.Deleted && owner.Broken(),
-	}
+	a.Owner, a.Why, a.Advice = owner.UID, "its owner "+owner.String()+" "+fate, adviceOn(owner)
+	a.Suspicious = a.Verb == journal.Deleted && owner.Broken()
 }
 
 func adviceOn(owner ownership.Owner) string {

@@ -28,6 +28,8 @@ func (c *Collector) recall(resource schema.GroupResource, namespace, name string
 		if o == nil || o.Terminating() || len(o.OwnerReferences) != 1 || c.readings.has(o.UID) {
 			return
 		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
 		_, bereaved := state.DeletedAt(o.OwnerReferences[0].UID)
 		if bereaved && state.Delivered(resource, c.lastUnknown) {
 			recalled = &o.PartialObjectMetadata

@@ -11,7 +11,7 @@ import (
 )
 
 // Upstream backs off from a failed item for up to 1000 s, and offers no way to
-// cut that short. This file is the project's one reach into upstream: it sets
+// cut that short. This file is the sidecar's one reach into upstream: it sets
 // the exported, embedded field of the queues that GetGraphResources returns.
 
 type retrier interface{ retry() }

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/metadata"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
@@ -43,26 +42,20 @@ func (r contents) DeleteCollection(ctx context.Context, options metav1.DeleteOpt
 	if r.oneByOne {
 		return apierrors.NewMethodNotSupported(r.resource.GroupResource(), "deletecollection")
 	}
-	var objects []*mirror.Object
-	r.c.Mirror.Read(func(state *mirror.State) { objects = slices.Collect(state.In(r.resource.GroupResource(), r.namespace)) })
 
 	// A consistent list can wait 100 ms for the server's cache. One that is as
 	// new as the mirror does not, and the deleter verifies with a consistent one.
 	var newest uint64
-	for _, o := range objects {
-		newest = max(newest, o.Revision)
-	}
+	r.c.Mirror.Read(func(state *mirror.State) {
+		for o := range state.In(r.resource.GroupResource(), r.namespace) {
+			newest = max(newest, o.Revision)
+		}
+	})
 	if newest > 0 {
 		listOptions.ResourceVersion = strconv.FormatUint(newest, 10)
 		listOptions.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
 	}
-	err := r.ResourceInterface.DeleteCollection(ctx, options, listOptions)
-	if err == nil {
-		for _, o := range objects {
-			r.c.recordDeletion(o)
-		}
-	}
-	return err
+	return r.ResourceInterface.DeleteCollection(ctx, options, listOptions)
 }
 
 func (r contents) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {
@@ -71,20 +64,4 @@ func (r contents) List(ctx context.Context, options metav1.ListOptions) (*metav1
 		r.spared = true
 	}
 	return list, err
-}
-
-func (r contents) Delete(ctx context.Context, name string, options metav1.DeleteOptions, subresources ...string) error {
-	var o *mirror.Object
-	r.c.Mirror.Read(func(state *mirror.State) { o = state.Get(r.resource.GroupResource(), r.namespace, name) })
-	err := r.ResourceInterface.Delete(ctx, name, options, subresources...)
-	if err == nil && o != nil {
-		r.c.recordDeletion(o)
-	}
-	return err
-}
-
-func (c *Controller) recordDeletion(o *mirror.Object) {
-	if !o.Terminating() {
-		c.Journal.Record(journal.Action{Verb: journal.Deleted, Object: o.Ref(), Why: "its namespace was deleted"})
-	}
 }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
@@ -22,7 +21,6 @@ type Config struct {
 	Mirror   *mirror.Mirror
 	Client   kubernetes.Interface
 	Metadata metadata.Interface
-	Journal  *journal.Journal
 	// Work must adopt the queue that New creates.
 	Work *activity.Tracker
 }
@@ -32,8 +30,9 @@ type Controller struct {
 	Config
 	queue    workqueue.TypedDelayingInterface[string]
 	endStart func()
-	// lateEvents, under the mirror's lock, are the Events that have landed in a
-	// namespace since its deletion. The mirror itself keeps none.
+
+	mu sync.Mutex
+	// lateEvents have landed in a namespace since its deletion. The mirror keeps no Events.
 	lateEvents map[string][]*mirror.Object
 }
 
@@ -60,7 +59,7 @@ func (c *Controller) Run(ctx context.Context) {
 	for range workers {
 		running.Go(func() {
 			for name, stopped := c.queue.Get(); !stopped; name, stopped = c.queue.Get() {
-				// Failed requests are in the ledger, which has Retry called.
+				// After a failed request, the engine calls Requeue.
 				if err := c.process(ctx, name); err != nil {
 					klog.FromContext(ctx).V(2).Info("Namespace is not empty yet", "namespace", name, "err", err)
 				}
@@ -73,8 +72,8 @@ func (c *Controller) Run(ctx context.Context) {
 	running.Wait()
 }
 
-// Retry queues every namespace that is not finished.
-func (c *Controller) Retry() {
+// Requeue queues every namespace that is not finished.
+func (c *Controller) Requeue() {
 	c.Mirror.Read(c.queueAll)
 }
 
@@ -110,7 +109,9 @@ func (c *Controller) queueAffected(state *mirror.State, change mirror.Change) {
 	case !terminating && !state.NamespaceGone(o.Namespace):
 	case change.Old == nil:
 		if o.Is(mirror.Events) {
+			c.mu.Lock()
 			c.lateEvents[o.Namespace] = append(c.lateEvents[o.Namespace], o)
+			c.mu.Unlock()
 		}
 		c.queue.Add(o.Namespace)
 	case terminating && (change.New == nil || !slices.Equal(change.Old.Finalizers, o.Finalizers)):

@@ -15,11 +15,11 @@ import (
 // was admitted before the deletion can land after the last sweep, and upstream's
 // deleter does nothing once the namespace itself is missing.
 func (c *Controller) removeLeftovers(ctx context.Context, name string) error {
-	var leftovers []*mirror.Object
-	c.Mirror.Read(func(state *mirror.State) {
-		leftovers = slices.AppendSeq(c.lateEvents[name], state.InNamespace(name))
-		delete(c.lateEvents, name)
-	})
+	c.mu.Lock()
+	leftovers := c.lateEvents[name]
+	delete(c.lateEvents, name)
+	c.mu.Unlock()
+	c.Mirror.Read(func(state *mirror.State) { leftovers = slices.AppendSeq(leftovers, state.InNamespace(name)) })
 	leftovers = slices.DeleteFunc(leftovers, (*mirror.Object).Terminating)
 	if len(leftovers) == 0 {
 		return nil
@@ -41,9 +41,6 @@ func (c *Controller) removeLeftovers(ctx context.Context, name string) error {
 			Preconditions:     &metav1.Preconditions{UID: &o.UID},
 			PropagationPolicy: ptr.To(metav1.DeletePropagationBackground),
 		})
-		if err == nil {
-			c.recordDeletion(o)
-		}
 		errs = append(errs, err)
 	}
 	return errors.Join(errs...)

@@ -9,8 +9,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
@@ -59,17 +57,4 @@ func (n *namespaceClient) UpdateStatus(ctx context.Context, namespace *corev1.Na
 		updated.DeepCopyInto(namespace)
 	}
 	return updated, err
-}
-
-func (n *namespaceClient) Finalize(ctx context.Context, namespace *corev1.Namespace, options metav1.UpdateOptions) (*corev1.Namespace, error) {
-	finalized, err := n.NamespaceInterface.Finalize(ctx, namespace, options)
-	if err == nil && len(finalized.Spec.Finalizers) == 0 {
-		n.c.Journal.Record(journal.Action{
-			Verb:      journal.FinalizerRemoved,
-			Object:    object.Ref{Kind: "Namespace", Name: namespace.Name, UID: namespace.UID},
-			Finalizer: string(corev1.FinalizerKubernetes),
-			Why:       "nothing was left in it",
-		})
-	}
-	return finalized, err
 }

@@ -16,66 +16,67 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 )
 
-// session is one life of the controllers.
-type session struct {
+// generation is one life of the controllers.
+type generation struct {
 	gate      *requests.Gate
 	work      *activity.Tracker
 	informers *mirror.Informers
-	runners   []controllers.Runner
+	runners   map[string]controllers.Runner
 	stop      func()
 }
 
-// startSession builds the controllers and sets them going. They cannot write
+// startGeneration builds the controllers and sets them going. They cannot write
 // if held is true.
-func (e *Engine) startSession(ctx context.Context, held bool) (*session, error) {
+func (e *Engine) startGeneration(ctx context.Context, held bool) (*generation, error) {
 	server, _, err := rest.DefaultServerUrlFor(e.Connection.Config)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	s := &session{
-		gate:      requests.NewGate(e.Connection.HTTP.Transport, strings.TrimSuffix(server.Path, "/"), e.ledger),
+	g := &generation{
+		gate:      requests.NewGate(e.Connection.HTTP.Transport, strings.TrimSuffix(server.Path, "/"), e.outcomes),
 		work:      e.work.Child(),
 		informers: e.Mirror.NewInformers(),
+		runners:   map[string]controllers.Runner{},
 	}
-	s.stop = sync.OnceFunc(func() {
-		s.gate.Close()
-		s.work.Detach()
+	g.stop = sync.OnceFunc(func() {
+		g.gate.Close()
+		g.work.Detach()
 		cancel()
 	})
-	s.work.Adopt(func() { err = e.build(ctx, s) })
+	g.work.Adopt(func() { err = e.build(ctx, g) })
 	if held || err != nil {
-		s.stop()
+		g.stop()
 	}
 
 	// Even a stopped controller is run, since only that releases its queues.
-	run := func(early bool) {
-		for _, r := range s.runners {
-			if r.Early == early {
+	run := func(beforeListing bool) {
+		for _, r := range g.runners {
+			if r.StartsBeforeListing == beforeListing {
 				e.running.Go(func() { r.Run(ctx) })
 			}
 		}
 	}
-	endStart := s.work.Begin()
+	endStart := g.work.Begin()
 	run(true)
 	e.running.Go(func() {
 		if e.Mirror.Listed(ctx) == nil {
-			s.informers.Start(ctx)
+			g.informers.Start(ctx)
 		}
 		run(false)
 		endStart()
 	})
-	return s, err
+	return g, err
 }
 
-func (e *Engine) build(ctx context.Context, s *session) error {
+func (e *Engine) build(ctx context.Context, g *generation) error {
 	config := e.Connection.Config
 	for _, c := range e.Controllers {
 		env := controllers.Env{
-			Mirror: e.Mirror, Informers: s.informers, Journal: e.Journal, Ledger: e.ledger, Work: s.work,
+			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
 			GCWorkers: e.GCWorkers, RootCA: e.RootCA,
 		}
-		client := s.gate.Client(c.Identity(e.Mirror, e.Journal))
+		client := g.gate.Client(c.Identity(e.Mirror, e.Journal))
 		var err error
 		if env.Client, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 			return err
@@ -87,15 +88,7 @@ func (e *Engine) build(ctx context.Context, s *session) error {
 		if err != nil {
 			return fmt.Errorf("cannot start %s: %w", c.Name, err)
 		}
-		s.runners = append(s.runners, runner)
+		g.runners[c.Name] = runner
 	}
 	return nil
-}
-
-func (s *session) retry() {
-	for _, r := range s.runners {
-		if r.Retry != nil {
-			r.Retry()
-		}
-	}
 }

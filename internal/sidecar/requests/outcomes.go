@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/recent"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
@@ -30,8 +30,8 @@ type Failure struct {
 	at    time.Time
 }
 
-// Ledger counts the controllers' writes and keeps their current failures.
-type Ledger struct {
+// Outcomes counts the controllers' writes and keeps their current failures.
+type Outcomes struct {
 	Unconfirmed Unconfirmed
 
 	log    logr.Logger
@@ -40,92 +40,93 @@ type Ledger struct {
 	mu       sync.Mutex
 	changes  uint64
 	failures map[Request]Failure
-	warned   recent.Set[Request]
+	warned   *lru.Cache // of requests
 }
 
-// NewLedger returns an empty ledger, which warns of repeated refusals on log.
-func NewLedger(log logr.Logger) *Ledger {
-	return &Ledger{
+// NewOutcomes returns an empty record, which warns of repeated refusals on log.
+func NewOutcomes(log logr.Logger) *Outcomes {
+	return &Outcomes{
 		log:      log,
 		failed:   make(chan struct{}, 1),
 		failures: map[Request]Failure{},
-		warned:   recent.NewSet[Request](rememberedWarnings),
+		warned:   lru.New(rememberedWarnings),
 	}
 }
 
 // Changes counts the finished requests that may have changed the cluster.
-func (l *Ledger) Changes() uint64 {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.changes
+func (o *Outcomes) Changes() uint64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.changes
 }
 
 // Failures returns the current failures.
-func (l *Ledger) Failures() []Failure {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.failures))
+func (o *Outcomes) Failures() []Failure {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return slices.Collect(maps.Values(o.failures))
 }
 
 // Clean reports whether there is no current failure.
-func (l *Ledger) Clean() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.failures) == 0
+func (o *Outcomes) Clean() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.failures) == 0
 }
 
 // Failed receives after any new failure. It has one reader.
-func (l *Ledger) Failed() <-chan struct{} {
-	return l.failed
+func (o *Outcomes) Failed() <-chan struct{} {
+	return o.failed
 }
 
 // Expire drops the failures that have not recurred since the given time. After
 // everything has been tried again, those no longer matter.
-func (l *Ledger) Expire(since time.Time) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	maps.DeleteFunc(l.failures, func(_ Request, f Failure) bool { return f.at.Before(since) })
+func (o *Outcomes) Expire(since time.Time) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	maps.DeleteFunc(o.failures, func(_ Request, f Failure) bool { return f.at.Before(since) })
 }
 
-func (l *Ledger) record(request Request, result outcome, audited bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
+func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	if result.changed {
-		l.changes++
+		o.changes++
 	}
 	switch {
 	case result.gone:
 		for _, request.Method = range []string{http.MethodGet, http.MethodDelete, http.MethodPatch, http.MethodPut} {
-			delete(l.failures, request)
+			delete(o.failures, request)
 		}
 	case result.failure == "":
-		delete(l.failures, request)
-	case audited:
+		delete(o.failures, request)
+	case mustSucceed:
 		now := time.Now()
-		previous, again := l.failures[request]
+		previous, again := o.failures[request]
 		if again && result.refused {
-			l.warn(request, result.failure)
+			o.warn(request, result.failure)
 		}
-		l.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, Since: cmp.Or(previous.Since, now), at: now}
-		wake.Send(l.failed)
+		o.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, Since: cmp.Or(previous.Since, now), at: now}
+		wake.Send(o.failed)
 	}
 }
 
 // warn speaks once for all the objects of a kind in a namespace.
-func (l *Ledger) warn(request Request, message string) {
+func (o *Outcomes) warn(request Request, message string) {
 	group := request
 	group.Name = ""
-	if l.warned.Add(group) {
-		l.log.Info(object.Text(fmt.Sprintf("Warning: %s cannot %s %s %s, and keeps trying: %s",
+	if _, warned := o.warned.Get(group); !warned {
+		o.warned.Add(group, nil)
+		o.log.Info(object.Text(fmt.Sprintf("Warning: %s cannot %s %s %s, and keeps trying: %s",
 			request.Controller, request.Verb(), request.Resource, path.Join(request.Namespace, request.Name), message)))
 	}
 }
 
 // Failing reports whether the controller has a current failure.
-func (l *Ledger) Failing(controller string) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for request := range l.failures {
+func (o *Outcomes) Failing(controller string) bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for request := range o.failures {
 		if request.Controller == controller {
 			return true
 		}
