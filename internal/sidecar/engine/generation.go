@@ -77,6 +77,7 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 			GCWorkers: e.GCWorkers, RootCA: e.RootCA,
 		}
 		client := g.gate.Client(c.Identity(e.Mirror, e.Journal))
+		client.Transport = g.informers.FollowCreations(client.Transport)
 		var err error
 		if env.Client, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 			return err

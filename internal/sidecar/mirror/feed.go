@@ -149,6 +149,7 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 	} else {
 		m.confirmList(f, objects, resourceVersion)
 	}
+	m.notifyList(f.kind)
 	m.setFailure(f, nil)
 	m.raiseBaseline()
 	return true

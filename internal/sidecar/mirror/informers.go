@@ -6,7 +6,10 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -36,7 +39,11 @@ func (s *Informers) For(resource schema.GroupResource, trim Trim) cache.SharedIn
 	defer s.mu.Unlock()
 	if s.byResource[resource] == nil {
 		stock := cache.NewSharedIndexInformer(nil, nil, 0, cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc})
-		s.byResource[resource] = &informer{SharedIndexInformer: stock, store: store{stock.GetIndexer(), s, resource}}
+		s.byResource[resource] = &informer{
+			SharedIndexInformer: stock,
+			store:               store{stock.GetIndexer(), s, resource},
+			creations:           creations{seen: sets.New[types.UID](), awaited: map[types.UID]metav1.Object{}},
+		}
 	}
 	return s.byResource[resource]
 }
@@ -71,6 +78,9 @@ func (s *Informers) Start(ctx context.Context) {
 		},
 		OnChange: func(_ *State, change Change) {
 			s.with(change.Object().Resource.GroupResource(), func(i *informer) { i.apply(change) })
+		},
+		onList: func(k *kind) {
+			s.with(k.resource.GroupResource(), func(i *informer) { i.listed(k.through) })
 		},
 	})
 }
@@ -128,8 +138,9 @@ func (s store) LastStoreSyncResourceVersion() string {
 // informer takes only the indexer from the stock informer, which never runs.
 type informer struct {
 	cache.SharedIndexInformer
-	store    store
-	handlers []cache.ResourceEventHandler
+	store     store
+	creations creations
+	handlers  []cache.ResourceEventHandler
 }
 
 func (i *informer) apply(change Change) {
@@ -138,6 +149,7 @@ func (i *informer) apply(change Change) {
 		_ = i.store.Delete(change.Old.whole)
 		i.each(func(h cache.ResourceEventHandler) { h.OnDelete(change.Old.whole) })
 	case change.Old == nil:
+		i.creations.appeared(change.New.UID)
 		_ = i.store.Add(change.New.whole)
 		i.each(func(h cache.ResourceEventHandler) { h.OnAdd(change.New.whole, false) })
 	default:

@@ -47,6 +47,8 @@ type Observer struct {
 	OnStart  func(*State)
 	OnChange func(*State, Change)
 	OnKinds  func(*State, KindsChange)
+	// onList follows a list's changes, before they count as delivered.
+	onList func(*kind)
 }
 
 // Mirror follows one API server.
@@ -159,6 +161,14 @@ func (m *Mirror) notify(change Change) {
 	for _, o := range m.observers {
 		if o.OnChange != nil {
 			o.OnChange(&m.state, change)
+		}
+	}
+}
+
+func (m *Mirror) notifyList(k *kind) {
+	for _, o := range m.observers {
+		if o.onList != nil {
+			o.onList(k)
 		}
 	}
 }

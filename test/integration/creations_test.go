@@ -1,0 +1,55 @@
+package integration
+
+import (
+	"testing"
+
+	. "github.com/onsi/gomega"
+
+	. "github.com/envtest-gc/envtest-gc/test/harness"
+)
+
+// createAndLose has a controller create one object, and deletes that.
+func createAndLose(f *Fixture, owner, kind Kind) {
+	f.Helper()
+	f.Create(owner, "owner")
+	f.Eventually(func() []*Object { return f.List(kind) }).Should(HaveLen(1))
+	f.Delete(f.List(kind)[0], Background)
+}
+
+func TestAControllerReplacesWhatCameAndWentWhileAWatchWasBroken(t *testing.T) {
+	for controller, kinds := range map[string]struct{ owner, child Kind }{
+		"replicationcontroller": {ReplicationController, Pod},
+		"replicaset":            {ReplicaSet, Pod},
+	} {
+		t.Run(controller, func(t *testing.T) {
+			f, proxy := givenControllersBehindAProxy(t, controller)
+			f.Settle()
+			mend := breakWatches(f, proxy, kinds.child)
+			createAndLose(f, kinds.owner, kinds.child)
+
+			mend()
+			f.Settle()
+
+			f.Expect(f.List(kinds.child)).To(HaveLen(1))
+		})
+	}
+}
+
+// The list that closes the gap shows nothing new, and overtakes both events.
+func TestAControllerReplacesWhatCameAndWentWhileAWatchWasLate(t *testing.T) {
+	f, proxy := givenControllersBehindAProxy(t, "replicaset")
+	f.Settle()
+	release := proxy.Stall(Pod)
+	defer release()
+	createAndLose(f, ReplicaSet, Pod)
+
+	// The replacement is late as well, so this cannot end.
+	f.Eventually(func() []*Object {
+		f.Expect(settleForAMoment(f)).NotTo(Succeed())
+		return f.List(Pod)
+	}).Should(HaveLen(1))
+	release()
+	f.Settle()
+
+	f.Expect(f.List(Pod)).To(HaveLen(1))
+}
