@@ -16,7 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/connrotation"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 var readyBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: 10, Cap: 200 * time.Millisecond}
@@ -98,7 +98,7 @@ func (c *Connection) awaitReady(ctx context.Context, timeout time.Duration) erro
 		case last == nil || ctx.Err() == nil:
 			last = err
 		}
-		if !wake.After(ctx, backoff.Step()) {
+		if !activity.Sleep(ctx, backoff.Step()) {
 			return fmt.Errorf("the server at %s %w within %s (%s)", c.Config.Host, ErrNoAnswer, timeout, briefly(last))
 		}
 	}

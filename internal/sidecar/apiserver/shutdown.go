@@ -8,7 +8,7 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 // reprobeDelay bounds the rate of probes where a proxy keeps no idle connections.
@@ -43,7 +43,7 @@ func (c *Connection) AwaitShutdown(ctx context.Context) error {
 			continue
 		}
 		failures = 0
-		wake.After(ctx, reprobeDelay)
+		activity.Sleep(ctx, reprobeDelay)
 		select {
 		case <-closed:
 		case <-ctx.Done():
@@ -58,6 +58,6 @@ type signalsClose struct {
 }
 
 func (c signalsClose) Close() error {
-	wake.Send(c.closed)
+	activity.Wake(c.closed)
 	return c.Conn.Close()
 }

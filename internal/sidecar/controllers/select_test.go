@@ -37,7 +37,7 @@ func TestSelect(t *testing.T) {
 }
 
 func TestTheManualListsEveryController(t *testing.T) {
-	manual, err := os.ReadFile("../../docs/controllers.md")
+	manual, err := os.ReadFile("../../../docs/controllers.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -42,6 +42,7 @@ type Engine struct {
 	settles  settles
 
 	switching  *semaphore.Weighted // held while the generation is stopped or replaced
+	pausing    atomic.Bool         // set while Pause waits for writes
 	generation atomic.Pointer[generation]
 }
 

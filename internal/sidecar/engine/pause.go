@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
 // confirmationInterval paces the wait for a write that was cut. Nothing
@@ -20,6 +20,8 @@ func (e *Engine) Pause(ctx context.Context) error {
 	}
 	defer e.switching.Release(1)
 	g := e.generation.Load()
+	e.pausing.Store(true)
+	defer e.pausing.Store(false)
 	defer g.gate.Hold(false)
 	for !e.Paused.Load() {
 		g.gate.Hold(true)
@@ -50,7 +52,7 @@ func (e *Engine) awaitUnconfirmed(ctx context.Context) error {
 		if !e.outcomes.Unconfirmed.Any() {
 			return nil
 		}
-		if !wake.After(ctx, confirmationInterval) {
+		if !activity.Sleep(ctx, confirmationInterval) {
 			return ctx.Err()
 		}
 	}

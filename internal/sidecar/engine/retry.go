@@ -8,9 +8,9 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
 // Upstream repeats failed work after a delay that grows to 1000 s. The opt-in
@@ -59,7 +59,7 @@ func (e *Engine) retryInBackground() {
 		}
 		for !e.outcomes.Clean() && !e.Paused.Load() {
 			failedBy := time.Now()
-			if !wake.After(e.lifetime, retryInterval) {
+			if !activity.Sleep(e.lifetime, retryInterval) {
 				return
 			}
 			ctx, cancel := context.WithTimeout(e.lifetime, retryPassLimit)
@@ -103,7 +103,7 @@ func (e *Engine) retryForSettle(ctx context.Context, g *generation) error {
 		case slices.ContainsFunc(failures, lasting):
 			return ErrObstructed
 		case len(failures) > 0:
-			if !wake.After(ctx, backoff.Step()) {
+			if !activity.Sleep(ctx, backoff.Step()) {
 				return ctx.Err()
 			}
 		case !changed:

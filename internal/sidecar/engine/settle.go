@@ -49,7 +49,7 @@ func (e *Engine) Settle(ctx context.Context) error {
 }
 
 func (e *Engine) settle(ctx context.Context) error {
-	for !e.Paused.Load() {
+	for !e.pausing.Load() && !e.Paused.Load() {
 		g, recoveries := e.generation.Load(), e.Mirror.Recoveries()
 		err := e.settleGeneration(ctx, g)
 		// A stopped generation looks idle, and catching up passed over a kind that has since recovered.

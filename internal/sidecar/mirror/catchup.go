@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 // Some writes are no API object, such as the server's own lease every ten
@@ -44,7 +44,7 @@ func (m *Mirror) Sync(ctx context.Context) error {
 		if err == nil {
 			return m.CatchUp(ctx, revision)
 		}
-		if !wake.After(ctx, backoff.Step()) {
+		if !activity.Sleep(ctx, backoff.Step()) {
 			return ctx.Err()
 		}
 	}
@@ -88,7 +88,7 @@ func (m *Mirror) await(ctx context.Context, revision uint64) error {
 
 func (m *Mirror) want(revision uint64) {
 	m.catchUps.wanted = max(m.catchUps.wanted, revision)
-	wake.Send(m.catchUps.wake)
+	activity.Wake(m.catchUps.wake)
 }
 
 func (m *Mirror) caughtUp(revision uint64) bool {
@@ -157,7 +157,7 @@ func (m *Mirror) closeGaps(ctx context.Context) {
 			return
 		case <-m.catchUps.wake:
 		}
-		for stalledAt, behind := m.relistIfStalledAt(ctx, math.MaxUint64); behind && wake.After(ctx, gapPatience); {
+		for stalledAt, behind := m.relistIfStalledAt(ctx, math.MaxUint64); behind && activity.Sleep(ctx, gapPatience); {
 			stalledAt, behind = m.relistIfStalledAt(ctx, stalledAt)
 		}
 	}

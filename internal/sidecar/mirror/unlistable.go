@@ -13,7 +13,7 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 const (
@@ -61,7 +61,7 @@ func (m *Mirror) RetryUnlistable(ctx context.Context) {
 		for _, f := range m.feeds {
 			if f.failure != nil || f.blindness() != nil {
 				attempts = append(attempts, f.attemptEnded)
-				wake.Send(f.retryNow)
+				activity.Wake(f.retryNow)
 			}
 		}
 		m.mu.Unlock()
@@ -148,7 +148,7 @@ func (m *Mirror) setFailure(f *feed, err error) {
 	}
 	if f.mustList() {
 		f.breakWatch()
-		wake.Send(f.retryNow)
+		activity.Wake(f.retryNow)
 	}
 	m.notifyKinds(KindsChange{})
 	m.raiseBaseline()

@@ -14,7 +14,7 @@ import (
 	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 const rememberedWarnings = 1000
@@ -107,7 +107,7 @@ func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
 			o.warn(request, result.failure)
 		}
 		o.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, Since: cmp.Or(previous.Since, now), at: now}
-		wake.Send(o.failed)
+		activity.Wake(o.failed)
 	}
 }
 

@@ -8,8 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clientdiscovery "k8s.io/client-go/discovery"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -19,7 +19,7 @@ func (c *Collector) followKinds(ctx context.Context, change mirror.KindsChange) 
 	if c.endKindsNotInGraph == nil {
 		c.endKindsNotInGraph = c.kindsNotInGraph.Begin()
 	}
-	wake.Send(c.kindsChanged)
+	activity.Wake(c.kindsChanged)
 
 	// Upstream remembers 500 absent owners, and has to look the others up.
 	// So a deleted CRD stays mapped until its dependents have been dealt with.

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/wake"
 )
 
 // Upstream acts on the orphan and foregroundDeletion finalizers as soon as it
@@ -81,7 +81,7 @@ func (c *Collector) applyMask(old, o *mirror.Object, previous *mask, handler cac
 	m := previous
 	if m == nil || !slices.Equal(m.hidden, hidden) {
 		m = &mask{hidden: hidden, since: o, handler: handler, end: c.Work.Begin()}
-		wake.Send(c.masking)
+		activity.Wake(c.masking)
 	}
 	shown := *o
 	shown.Finalizers = slices.DeleteFunc(slices.Clone(o.Finalizers), func(f string) bool { return slices.Contains(hidden, f) })
