@@ -54,6 +54,7 @@ func Listen(ctx context.Context, running []controllers.Controller) (*Server, err
 	mux.Handle("GET /metrics", legacyregistry.Handler())
 	mux.Handle("GET /controllers", s.withToken(s.listControllers))
 	mux.Handle("POST /settle", s.withToken(s.withEngine(settle)))
+	mux.Handle("POST /writes", s.withToken(s.withEngine(listWrites)))
 	mux.Handle("POST /pause", s.withToken(s.withEngine(pause)))
 	mux.Handle("POST /resume", s.withToken(s.withEngine(resume)))
 	mux.Handle("GET /explain", s.withToken(s.withEngine(explainObjects)))

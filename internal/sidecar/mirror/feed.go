@@ -180,6 +180,7 @@ func (m *Mirror) watch(ctx context.Context, f *feed) error {
 		if event.Type == watch.Error {
 			return apierrors.FromObject(event.Object)
 		}
+		m.writes.record(f.resource, event)
 		o, err := f.stream.convert(event.Object)
 		if err != nil {
 			return err

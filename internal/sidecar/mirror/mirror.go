@@ -58,6 +58,7 @@ type Mirror struct {
 	discovery *discovery.Tracker
 	listSlots chan struct{}
 	running   sync.WaitGroup
+	writes    writeLog
 
 	mu sync.Mutex
 	// lifetime bounds the goroutines that changes start. It is set by Run.
