@@ -40,7 +40,7 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 	if len(s.controllers) > 0 {
 		args = append(args, "--controllers="+strings.Join(s.controllers, ","))
 	}
-	if s.env.AttachControlPlaneOutput {
+	if s.output != nil {
 		args = append(args, "-v=1")
 	}
 
@@ -54,7 +54,9 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 	}}
 	c.cmd.Stderr = &lineWriter{onLine: func(line string) {
 		c.keep(line)
-		if s.env.AttachControlPlaneOutput || strings.HasPrefix(line, "envtest-gc: Warning: ") {
+		if s.output != nil {
+			_, _ = fmt.Fprintln(s.output, line) // A log that cannot be written must not stop the sidecar.
+		} else if strings.HasPrefix(line, "envtest-gc: Warning: ") {
 			fmt.Fprintln(os.Stderr, line)
 		}
 	}}

@@ -46,10 +46,23 @@ type refusal struct {
 	message string
 }
 
+// noSuchRoute is how a binary answers a library that is newer than itself.
+var noSuchRoute = refusal{http.StatusNotFound, "404 page not found"}
+
 func (r refusal) Error() string { return "envtest-gc: " + r.message }
 
 func (r refusal) Is(target error) bool {
-	return target == context.DeadlineExceeded && r.status == http.StatusGatewayTimeout
+	// Every binary words these two alike, and gives them one status.
+	paused := strings.HasPrefix(r.message, "cannot settle while the sidecar is paused")
+	switch target {
+	case context.DeadlineExceeded:
+		return r.status == http.StatusGatewayTimeout
+	case ErrPaused:
+		return paused
+	case ErrObstructed:
+		return !paused && strings.HasPrefix(r.message, "cannot settle")
+	}
+	return false
 }
 
 func (c *control) call(ctx context.Context, method, route string, query url.Values) (string, error) {

@@ -9,6 +9,9 @@
 //	err = k8sClient.Delete(ctx, owner)
 //	err = gc.Settle(ctx) // The owner's dependents have now gone.
 //
+// To have Settle wait for your own reconcilers too, make their manager with the
+// module envtestmgr.
+//
 // It honours envtest's variables:
 //
 //   - TEST_ASSET_ENVTEST_GC is the binary's path. Otherwise it is looked for in
@@ -16,7 +19,7 @@
 //     /usr/local/kubebuilder/bin, beside the kube-apiserver in use, and on PATH.
 //   - USE_EXISTING_CLUSTER=true starts nothing; see [ErrExistingCluster].
 //   - KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT=true logs each deletion to standard
-//     error. Warnings go there in any case.
+//     error. Warnings go there in any case, unless [WithOutput] is given.
 //   - KUBEBUILDER_CONTROLPLANE_START_TIMEOUT and KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT
 //     bound the start and the stop. Both default to 20s.
 package envtestgc

@@ -2,6 +2,7 @@ package envtestgc
 
 import (
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"time"
@@ -28,11 +29,23 @@ func WithBinary(path string) Option {
 	return func(s *settings) { s.binary = path }
 }
 
+// WithOutput sends the sidecar's log to w, in place of standard error: a line
+// for each deletion, and its warnings. Each Write is one line, and none comes
+// after [Sidecar.Stop] has returned. Under "envtest-gc wrap" the log is wrap's,
+// and w gets nothing.
+//
+//	envtestgc.WithOutput(GinkgoWriter)
+func WithOutput(w io.Writer) Option {
+	return func(s *settings) { s.output = w }
+}
+
 type settings struct {
 	// env is the suite's Environment, completed from envtest's variables.
 	env         envtest.Environment
 	controllers []string
 	binary      string
+	// output takes the whole log. If it is nil, only warnings are shown.
+	output io.Writer
 }
 
 func usesExistingCluster(env *envtest.Environment) bool {
@@ -50,8 +63,8 @@ func newSettings(env *envtest.Environment, options []Option) (*settings, error) 
 	if s.env.Scheme == nil {
 		s.env.Scheme = scheme.Scheme
 	}
-	if os.Getenv("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true" {
-		s.env.AttachControlPlaneOutput = true
+	if s.output == nil && (s.env.AttachControlPlaneOutput || os.Getenv("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true") {
+		s.output = os.Stderr
 	}
 	if err := defaultFromVariable(&s.env.ControlPlaneStartTimeout, "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT"); err != nil {
 		return nil, err

@@ -21,6 +21,15 @@ const exitLag = 2 * time.Second
 // paused or asked whether they are done.
 var ErrExistingCluster = errors.New("envtest-gc does not run against an existing cluster: poll for the result instead")
 
+// ErrPaused is what [Sidecar.Settle] fails with between [Sidecar.Pause] and
+// [Sidecar.Resume]. Test for it with [errors.Is].
+var ErrPaused = errors.New("the sidecar is paused")
+
+// ErrObstructed is what [Sidecar.Settle] fails with when work is left that will
+// not get done: a request is refused, a kind cannot be listed, or a reconciler
+// never comes to rest. Test for it with [errors.Is].
+var ErrObstructed = errors.New("cannot settle")
+
 // Sidecar is a running envtest-gc. Its methods are safe for concurrent use.
 type Sidecar struct {
 	existingCluster bool
@@ -31,6 +40,9 @@ type Sidecar struct {
 
 	stopOnce sync.Once
 	stopped  atomic.Bool
+
+	mu       sync.Mutex
+	managers settler // nil until a manager joins
 }
 
 // Stop ends the sidecar and waits for its process to exit. It returns an error
@@ -58,15 +70,29 @@ func (s *Sidecar) Stop() (err error) {
 // what went and what stayed. Objects that wait for somebody else's finalizer,
 // for a kubelet or for a kind that is not served count as settled.
 //
-// It cannot speak for your own reconcilers, for Events or for aggregated APIs.
+// It also waits for each manager that envtestmgr.New made with this Sidecar:
+// for its caches, handlers, queues and reconciles, until neither side has made
+// work for the other. It does that even if it then fails with [ErrPaused].
+//
+// It cannot speak for other reconcilers, for Events or for aggregated APIs.
 // Of the opt-in controllers it promises that each has seen those writes and
 // emptied its queue; it does not wait for their timers, such as a TTL, a
 // schedule or the back-off after a failed request.
 //
-// If it cannot settle, the error names the objects and the cause. It gives up
-// at ctx's deadline, or after a minute if there is none, with an error that is
-// [context.DeadlineExceeded].
+// If it cannot settle, the error is [ErrObstructed], and names the objects and
+// the cause. It gives up at ctx's deadline, or after a minute if there is none,
+// with an error that is [context.DeadlineExceeded].
 func (s *Sidecar) Settle(ctx context.Context) error {
+	if err := s.usable(); err != nil {
+		return err
+	}
+	if request, ok := ctx.(joinRequest); ok {
+		s.admit(request)
+		return nil
+	}
+	if managers := s.joined(); managers != nil {
+		return managers.Settle(ctx)
+	}
 	_, err := s.call(ctx, http.MethodPost, "/settle", nil)
 	return err
 }
@@ -102,6 +128,9 @@ func (s *Sidecar) call(ctx context.Context, method, route string, query url.Valu
 		return "", err
 	}
 	answer, err := s.control.call(ctx, method, route, query)
+	if errors.Is(err, noSuchRoute) {
+		return "", s.tooOld(route)
+	}
 	if err == nil || errors.As(err, new(refusal)) {
 		return answer, err
 	}
@@ -117,4 +146,13 @@ func (s *Sidecar) call(ctx context.Context, method, route string, query url.Valu
 		err = ctx.Err()
 	}
 	return "", fmt.Errorf("envtest-gc did not answer: %w", err)
+}
+
+func (s *Sidecar) tooOld(route string) error {
+	binary, then := `the binary that runs "envtest-gc wrap"`, ""
+	if s.child != nil {
+		binary, then = s.child.cmd.Path, `, and then "envtest-gc install" if you keep a copy beside kube-apiserver`
+	}
+	return fmt.Errorf(`%s is too old for this library (it has no route %s): run "go install ./cmd/envtest-gc" in the checkout that the library comes from%s`,
+		binary, route, then)
 }

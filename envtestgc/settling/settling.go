@@ -1,0 +1,173 @@
+// Package settling speeds up a suite that polls: each Eventually settles first,
+// and so usually holds at its first look.
+//
+//	gomega.Default = settling.Gomega(gomega.Default, gc)
+package settling
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/onsi/gomega"
+	"github.com/onsi/gomega/types"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc"
+)
+
+// patience bounds a Settle, since a spec may be holding its reconciler on
+// purpose. It is long enough for Settle to find a reconciler that never rests.
+const patience = 3 * time.Second
+
+// Gomega returns g with an Eventually that calls gc.Settle, and then polls as
+// g's does, for its whole time-out. If Settle fails, or takes more than three
+// seconds, the assertion goes on; should it then fail, its message has Settle's
+// error too. Expect and Consistently are unchanged.
+//
+// If g came from an earlier call, gc takes the place of that call's sidecar.
+func Gomega(g gomega.Gomega, gc *envtestgc.Sidecar) gomega.Gomega {
+	if earlier, ok := g.(*settlingGomega); ok {
+		g = earlier.Gomega
+	}
+	return &settlingGomega{g, gc}
+}
+
+type settlingGomega struct {
+	gomega.Gomega
+	gc *envtestgc.Sidecar
+}
+
+// Inner is how RegisterFailHandler and its like reach through gomega.Default.
+func (g *settlingGomega) Inner() gomega.Gomega {
+	if wrapper, ok := g.Gomega.(interface{ Inner() gomega.Gomega }); ok {
+		return wrapper.Inner()
+	}
+	return g.Gomega
+}
+
+func (g *settlingGomega) Eventually(actualOrCtx any, args ...any) types.AsyncAssertion {
+	return g.EventuallyWithOffset(0, actualOrCtx, args...)
+}
+
+func (g *settlingGomega) EventuallyWithOffset(offset int, actualOrCtx any, args ...any) types.AsyncAssertion {
+	a := &assertion{
+		AsyncAssertion: g.Gomega.EventuallyWithOffset(offset+ownFrames, actualOrCtx, args...),
+		gc:             g.gc,
+		ctx:            context.Background(),
+		helper:         func() {},
+	}
+	if withT, ok := g.Inner().(*gomega.WithT); ok && withT.THelper != nil {
+		a.helper = withT.THelper
+	}
+	for _, arg := range append([]any{actualOrCtx}, args...) {
+		if ctx, ok := arg.(context.Context); ok {
+			a.ctx = ctx
+		}
+	}
+	return a
+}
+
+// ownFrames is how many of our calls stand between a spec and Gomega's Should.
+const ownFrames = 1
+
+// assertion repeats each method that returns one, so that a chain ends in our Should.
+type assertion struct {
+	types.AsyncAssertion
+	gc     *envtestgc.Sidecar
+	ctx    context.Context
+	helper func() // testing.T's Helper
+}
+
+func (a *assertion) Should(matcher types.GomegaMatcher, description ...any) bool {
+	a.helper()
+	return a.AsyncAssertion.Should(matcher, a.settle(description)...)
+}
+
+func (a *assertion) ShouldNot(matcher types.GomegaMatcher, description ...any) bool {
+	a.helper()
+	return a.AsyncAssertion.ShouldNot(matcher, a.settle(description)...)
+}
+
+func (a *assertion) To(matcher types.GomegaMatcher, description ...any) bool {
+	a.helper()
+	return a.AsyncAssertion.Should(matcher, a.settle(description)...)
+}
+
+func (a *assertion) ToNot(matcher types.GomegaMatcher, description ...any) bool {
+	a.helper()
+	return a.AsyncAssertion.ShouldNot(matcher, a.settle(description)...)
+}
+
+func (a *assertion) NotTo(matcher types.GomegaMatcher, description ...any) bool {
+	a.helper()
+	return a.AsyncAssertion.ShouldNot(matcher, a.settle(description)...)
+}
+
+// settle returns the description, with Settle's error if there is one.
+func (a *assertion) settle(description []any) []any {
+	limit := patience
+	if deadline, ok := a.ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/4) // Most of that time is the assertion's.
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, limit)
+	defer cancel()
+	err := a.gc.Settle(ctx)
+	if err == nil || errors.Is(err, envtestgc.ErrExistingCluster) {
+		return description
+	}
+	return []any{func() string { return describe(description) + "Before this, Settle failed: " + err.Error() }}
+}
+
+func describe(description []any) string {
+	if len(description) == 0 {
+		return ""
+	}
+	switch first := description[0].(type) {
+	case func() string:
+		return first() + "\n"
+	case string:
+		return fmt.Sprintf(first, description[1:]...) + "\n"
+	}
+	return fmt.Sprintln(description...)
+}
+
+func (a *assertion) with(inner types.AsyncAssertion) types.AsyncAssertion {
+	a.AsyncAssertion = inner
+	return a
+}
+
+func (a *assertion) WithContext(ctx context.Context) types.AsyncAssertion {
+	if ctx != nil {
+		a.ctx = ctx
+	}
+	return a.with(a.AsyncAssertion.WithContext(ctx))
+}
+
+func (a *assertion) WithOffset(offset int) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.WithOffset(offset + ownFrames))
+}
+
+func (a *assertion) WithTimeout(timeout time.Duration) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.WithTimeout(timeout))
+}
+
+func (a *assertion) Within(timeout time.Duration) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.Within(timeout))
+}
+
+func (a *assertion) WithPolling(interval time.Duration) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.WithPolling(interval))
+}
+
+func (a *assertion) ProbeEvery(interval time.Duration) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.ProbeEvery(interval))
+}
+
+func (a *assertion) WithArguments(args ...any) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.WithArguments(args...))
+}
+
+func (a *assertion) MustPassRepeatedly(count int) types.AsyncAssertion {
+	return a.with(a.AsyncAssertion.MustPassRepeatedly(count))
+}
