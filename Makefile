@@ -2,7 +2,7 @@
 export CGO_ENABLED := 0
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 
-MODULES := . envtestgc test examples
+MODULES := . envtestgc envtestmgr test examples
 OLD_SERVERS ?= 1.29.4 1.31.4 1.34.3
 BENCH ?= .
 SEED ?= 1
@@ -15,6 +15,9 @@ WITH_ASSETS = KUBEBUILDER_ASSETS=$${KUBEBUILDER_ASSETS:-$$(hack/control-plane.sh
 WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-manager) && \
 	export TEST_ASSET_KUBE_CONTROLLER_MANAGER="$$manager/kube-controller-manager" &&
 GO_TEST = test -count=1 -timeout=60m
+# envtestmgr pins the oldest controller-runtime, and the module "test" the newest.
+NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr
+MANAGER_WAITS = start sidecar watches gaps handlers queues reconciles retries rounds
 
 .PHONY: help build demo test integration stress compare mutation conformance race versions bench typecheck lint docs
 
@@ -29,21 +32,24 @@ demo: build ## Delete an owner in the foreground, without the sidecar and then w
 
 test: build ## Run all tests
 	@$(WITH_ASSETS) for module in $(MODULES); do go -C $$module $(GO_TEST) $(TEST_FLAGS) ./... || exit; done
+	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) $(TEST_FLAGS)
 
 integration: build ## Run the integration tests alone, on the server in KUBEBUILDER_ASSETS if that is set
 	@$(WITH_ASSETS) go -C test $(GO_TEST) ./integration -seed=$(SEED) $(TEST_FLAGS)
 
-stress: ## Run the races, the random graphs, the CRD churn and the parallel suites at full size
+stress: ## Run the races, the random graphs and scripts, the CRD churn and the parallel suites at full size
 	@$(MAKE) integration TEST_FLAGS="-long -v -run='Races|RandomGraph|ComesAndGoes|SideBySide'"
+	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) -timeout=3h -run=RandomScript -seed=$(SEED) -settles=20000
 
 compare: build ## Apply random scripts to a real kube-controller-manager too, and compare
 	@$(WITH_MANAGER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run=RandomScripts
 
-mutation: ## Check that the races, the random graphs and the comparison fail without catching up
+mutation: build ## Check that the races and the random tests fail without catching up, or without any wait for a manager
 	@$(MAKE) build BUILD_FLAGS=-tags=nocatchup TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup"
 	@$(WITH_MANAGER) TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup" hack/expect-failures.sh \
 		TestRacesWhenTheChildsWatchNeverDelivers TestRacesWhenTheSidecarStartsInTheMiddle TestRacesForAGrandchild \
 		TestNothingChangesAfterOneSettleOfARandomGraph TestRandomScriptsEndAsUnderARealControllerManager
+	@$(WITH_ASSETS) hack/expect-early-returns.sh $(MANAGER_WAITS)
 
 conformance: build ## Run upstream's e2e specs of the garbage collector and of namespaces
 	@$(WITH_ASSETS) go -C test $(GO_TEST) -tags=conformance ./conformance -v -ginkgo.no-color
@@ -58,6 +64,7 @@ versions: ## Run the integration tests on older servers (needs micromamba)
 
 bench: build ## Measure the sidecar beside a real kube-controller-manager; BENCH selects benchmarks
 	@$(WITH_MANAGER) go -C test $(GO_TEST) ./bench -run='^$$' -bench='$(BENCH)' -benchtime=1x -v
+	@$(WITH_ASSETS) go -C examples $(GO_TEST) ./operator/internal/controller -run='^$$' -bench='$(BENCH)' -benchtime=1x
 
 typecheck: ## Compile every module, and the code that differs between systems for each
 	@for module in $(MODULES); do go -C $$module build ./... || exit; done

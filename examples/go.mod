@@ -19,7 +19,6 @@ require (
 	github.com/evanphx/json-patch/v5 v5.9.11 // indirect
 	github.com/fsnotify/fsnotify v1.9.0 // indirect
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
-	github.com/go-logr/logr v1.4.3 // indirect
 	github.com/go-openapi/jsonpointer v1.0.0 // indirect
 	github.com/go-openapi/jsonreference v1.0.0 // indirect
 	github.com/go-openapi/swag v0.27.1 // indirect
@@ -75,9 +74,13 @@ require (
 
 require (
 	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0
+	github.com/envtest-gc/envtest-gc/envtestmgr v0.0.0
+	github.com/go-logr/logr v1.4.3
 	github.com/onsi/ginkgo/v2 v2.32.0
 	github.com/onsi/gomega v1.40.0
 	k8s.io/klog/v2 v2.140.0
 )
 
 replace github.com/envtest-gc/envtest-gc/envtestgc => ../envtestgc
+
+replace github.com/envtest-gc/envtest-gc/envtestmgr => ../envtestmgr

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Moves every Kubernetes pin to a new version: k8s.io/kubernetes, its staging modules and etcd.
-# A new minor version needs the controller-runtime that goes with it. envtestgc is left alone,
-# since it stays on the oldest controller-runtime. After a failure every file is as it was.
+# A new minor version needs the controller-runtime that goes with it. envtestgc and envtestmgr are left
+# alone, since each stays on its oldest controller-runtime. After a failure every file is as it was.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

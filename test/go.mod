@@ -172,6 +172,7 @@ require (
 	golang.org/x/text v0.40.0 // indirect
 	golang.org/x/time v0.15.0 // indirect
 	golang.org/x/tools v0.47.0 // indirect
+	gomodules.xyz/jsonpatch/v2 v2.4.0 // indirect
 	google.golang.org/genproto/googleapis/api v0.0.0-20260526163538-3dc84a4a5aaa // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260526163538-3dc84a4a5aaa // indirect
 	google.golang.org/grpc v1.82.1 // indirect
@@ -200,6 +201,7 @@ tool (
 
 require (
 	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0
+	github.com/envtest-gc/envtest-gc/envtestmgr v0.0.0
 	github.com/evanphx/json-patch/v5 v5.9.11
 	github.com/go-logr/logr v1.4.3
 	github.com/onsi/ginkgo/v2 v2.32.0
@@ -211,3 +213,5 @@ require (
 )
 
 replace github.com/envtest-gc/envtest-gc/envtestgc => ../envtestgc
+
+replace github.com/envtest-gc/envtest-gc/envtestmgr => ../envtestmgr

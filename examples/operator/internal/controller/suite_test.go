@@ -4,7 +4,6 @@ import (
 	"context"
 	"path/filepath"
 	"testing"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -15,6 +14,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestmgr"
 	examplev1 "github.com/envtest-gc/envtest-gc/examples/operator/api/v1"
 )
 
@@ -26,7 +26,6 @@ var (
 
 func TestControllers(t *testing.T) {
 	RegisterFailHandler(Fail)
-	SetDefaultEventuallyTimeout(30 * time.Second)
 	RunSpecs(t, "Controller Suite")
 }
 
@@ -42,15 +41,15 @@ var _ = BeforeSuite(func(ctx SpecContext) {
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(testEnv.Stop)
 
-	// These three lines are all that the scaffold's suite gains.
-	gc, err = envtestgc.Start(ctx, testEnv)
+	// The scaffold's suite gains these three lines, and envtestmgr.New below.
+	gc, err = envtestgc.Start(ctx, testEnv, envtestgc.WithOutput(GinkgoWriter))
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(gc.Stop)
 
 	k8sClient, err = client.New(cfg, client.Options{})
 	Expect(err).NotTo(HaveOccurred())
 
-	mgr, err := ctrl.NewManager(cfg, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
+	mgr, err := envtestmgr.New(gc, cfg, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
 	Expect(err).NotTo(HaveOccurred())
 	Expect((&WebsiteReconciler{Client: mgr.GetClient(), DNS: dns}).SetupWithManager(mgr)).To(Succeed())
 

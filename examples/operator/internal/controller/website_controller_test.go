@@ -2,7 +2,6 @@ package controller
 
 import (
 	"context"
-	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -11,12 +10,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/envtest-gc/envtest-gc/envtestgc"
 	examplev1 "github.com/envtest-gc/envtest-gc/examples/operator/api/v1"
 )
 
-// get returns a function for Eventually that reads obj again.
-func get(ctx context.Context, obj client.Object) func() error {
-	return func() error { return k8sClient.Get(ctx, client.ObjectKeyFromObject(obj), obj) }
+// get reads obj again.
+func get(ctx context.Context, obj client.Object) error {
+	return k8sClient.Get(ctx, client.ObjectKeyFromObject(obj), obj)
 }
 
 // why returns a description for a Gomega assertion. Gomega calls it only on failure.
@@ -48,28 +48,26 @@ var _ = Describe("Deleting a Website", func() {
 		site = &examplev1.Website{ObjectMeta: name, Spec: examplev1.WebsiteSpec{HTML: "<h1>Shop</h1>"}}
 		content = &corev1.ConfigMap{ObjectMeta: name}
 		Expect(k8sClient.Create(ctx, site)).To(Succeed())
-		Eventually(get(ctx, content)).Should(Succeed())
+		Expect(gc.Settle(ctx)).To(Succeed())
+		Expect(get(ctx, content)).To(Succeed())
 		Expect(dns.Has(Host(site))).To(BeTrue())
 	})
 
 	It("removes its record and its content", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, site)).To(Succeed())
+		Expect(gc.Settle(ctx)).To(Succeed()) // The reconciler and the collector have both finished.
 
-		// Eventually waits for the reconciler, and Settle for the collector.
-		Eventually(get(ctx, site)).Should(beGone, why(ctx, site))
-		Expect(gc.Settle(ctx)).To(Succeed())
-
-		Expect(get(ctx, content)()).To(beGone, why(ctx, content))
+		Expect(get(ctx, site)).To(beGone, why(ctx, site))
+		Expect(get(ctx, content)).To(beGone, why(ctx, content))
 		Expect(dns.Has(Host(site))).To(BeFalse())
 	})
 
 	It("keeps its content when that is orphaned", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, site, client.PropagationPolicy(metav1.DeletePropagationOrphan))).To(Succeed())
-
-		Eventually(get(ctx, site)).Should(beGone, why(ctx, site))
 		Expect(gc.Settle(ctx)).To(Succeed())
 
-		Expect(get(ctx, content)()).To(Succeed(), why(ctx, content))
+		Expect(get(ctx, site)).To(beGone, why(ctx, site))
+		Expect(get(ctx, content)).To(Succeed(), why(ctx, content))
 		Expect(content.OwnerReferences).To(BeEmpty())
 	})
 
@@ -78,15 +76,17 @@ var _ = Describe("Deleting a Website", func() {
 		DeferCleanup(gc.Resume)
 
 		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
+		Expect(gc.Settle(ctx)).To(MatchError(envtestgc.ErrPaused)) // The reconciler has finished all the same.
 
-		Eventually(dns.Has).WithArguments(Host(site)).Should(BeFalse())
-		Expect(get(ctx, content)()).To(Succeed())
+		Expect(dns.Has(Host(site))).To(BeFalse())
+		Expect(get(ctx, content)).To(Succeed())
 	})
 
 	It("happens with its namespace", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, namespace)).To(Succeed())
+		Expect(gc.Settle(ctx)).To(Succeed())
 
-		Eventually(get(ctx, namespace)).Should(beGone, why(ctx, namespace))
+		Expect(get(ctx, namespace)).To(beGone, why(ctx, namespace))
 		Expect(dns.Has(Host(site))).To(BeFalse())
 	})
 
@@ -101,9 +101,7 @@ var _ = Describe("Deleting a Website", func() {
 		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
 		Expect(gc.Settle(ctx)).To(Succeed())
 
-		failure := InterceptGomegaFailure(func() {
-			Eventually(get(ctx, site)).WithTimeout(50*time.Millisecond).Should(beGone, why(ctx, site))
-		})
+		failure := InterceptGomegaFailure(func() { Expect(get(ctx, site)).To(beGone, why(ctx, site)) })
 
 		GinkgoWriter.Println(failure)
 		Expect(failure).To(MatchError(And(ContainSubstring("/backup"), ContainSubstring("example.com/hold"))))
