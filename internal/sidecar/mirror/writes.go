@@ -6,7 +6,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/recent"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -46,8 +45,8 @@ type Writes struct {
 // writeLog keeps nothing until it is first read, so that only a suite that
 // follows a manager pays for it.
 type writeLog struct {
-	mu         sync.Mutex
-	byRevision *recent.Map[uint64, Write]
+	mu   sync.Mutex
+	ring []Write // by revision
 }
 
 // record must come before the event counts as delivered. It takes even events
@@ -56,22 +55,22 @@ func (l *writeLog) record(resource *discovery.Resource, event watch.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o, ok := event.Object.(metav1.Object)
-	if l.byRevision == nil || !ok || event.Type == watch.Bookmark || resource.Aggregated {
+	if l.ring == nil || !ok || event.Type == watch.Bookmark || resource.Aggregated {
 		return
 	}
 	revision := RevisionOf(resource, o.GetResourceVersion())
-	l.byRevision.Set(revision, Write{
+	l.ring[revision%rememberedWrites] = Write{
 		Revision: revision, Type: event.Type,
 		Group: resource.Group, Version: resource.Version, Resource: resource.Name,
 		Namespace: o.GetNamespace(), Name: o.GetName(), Labels: o.GetLabels(),
-	})
+	}
 }
 
 func (l *writeLog) between(since, upTo uint64) (writes []Write, unknown []uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.byRevision == nil {
-		l.byRevision = recent.NewMap[uint64, Write](rememberedWrites)
+	if l.ring == nil {
+		l.ring = make([]Write, rememberedWrites)
 	}
 	if since >= upTo {
 		return nil, nil
@@ -81,7 +80,7 @@ func (l *writeLog) between(since, upTo uint64) (writes []Write, unknown []uint64
 		unknown = append(unknown, since)
 	}
 	for revision := since + 1; revision <= upTo; revision++ {
-		if write, ok := l.byRevision.Get(revision); ok {
+		if write := l.ring[revision%rememberedWrites]; write.Revision == revision {
 			writes = append(writes, write)
 		} else {
 			unknown = append(unknown, revision)
