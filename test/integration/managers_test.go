@@ -1,0 +1,152 @@
+package integration
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestgc/settling"
+	"github.com/envtest-gc/envtest-gc/envtestmgr"
+	. "github.com/envtest-gc/envtest-gc/test/harness"
+)
+
+// The module envtestmgr has its own tests. These are the ones that need the harness.
+
+// manage runs a controller of the fixture's ConfigMaps until the test ends.
+func manage(f *Fixture, do reconcile.Func) {
+	var options manager.Options
+	options.Metrics.BindAddress = "0"
+	options.Controller.SkipNameValidation = new(true)
+	options.Cache.DefaultNamespaces = map[string]cache.Config{f.Namespace.GetName(): {}}
+	m, err := envtestmgr.New(f.GC, f.Config, options)
+	f.Must(err)
+	f.Must(builder.ControllerManagedBy(m).For(&corev1.ConfigMap{}).Complete(do))
+	running, stop := context.WithCancel(f.Ctx)
+	stopped := make(chan error, 1)
+	go func() { stopped <- m.Start(running) }()
+	f.Cleanup(func() {
+		stop()
+		f.Must(<-stopped)
+	})
+}
+
+func TestSettleErrorsCanBeToldApart(t *testing.T) {
+	for _, managed := range []bool{false, true} {
+		t.Run(fmt.Sprint("managed=", managed), func(t *testing.T) {
+			f := given(t)
+			if managed {
+				manage(f, func(context.Context, reconcile.Request) (reconcile.Result, error) { return reconcile.Result{}, nil })
+			}
+			owner := f.Create(ConfigMap, "owner")
+			f.Create(Secret, "child", OwnedBy(owner))
+			f.Webhook(RefuseDeletes(Secret, "not today"))
+
+			f.Must(f.GC.Pause(f.Ctx))
+			f.Delete(owner, Background)
+			f.Expect(f.GC.Settle(f.Ctx)).To(And(MatchError(envtestgc.ErrPaused), Not(MatchError(envtestgc.ErrObstructed))))
+
+			f.Must(f.GC.Resume(f.Ctx))
+			f.Expect(f.GC.Settle(f.Ctx)).To(And(
+				MatchError(envtestgc.ErrObstructed), Not(MatchError(envtestgc.ErrPaused)), MatchError(ContainSubstring("not today"))))
+		})
+	}
+}
+
+func TestWithOutputGetsEachDeletion(t *testing.T) {
+	var output Output
+	f := shared.Fixture(t).StartGC(envtestgc.WithOutput(&output))
+	owner := f.Create(ConfigMap, "owner")
+	f.Create(Secret, "logged", OwnedBy(owner))
+
+	f.Delete(owner, Background)
+	f.Settle()
+	f.Must(f.GC.Stop())
+
+	f.Expect(output.String()).To(ContainSubstring(f.Namespace.GetName() + "/logged"))
+}
+
+func TestAManagerRefusesAnotherServerAndABinaryThatIsTooOld(t *testing.T) {
+	f, other := given(t), OwnCluster(t).Fixture(t)
+
+	_, err := envtestmgr.New(f.GC, other.Config, manager.Options{})
+	f.Expect(err).To(MatchError(ContainSubstring("is not the sidecar's server")))
+
+	// This one starts as any binary does, and has no routes.
+	routes := httptest.NewServer(http.NewServeMux())
+	defer routes.Close()
+	_, err = other.Typed.CoordinationV1().Leases(metav1.NamespaceSystem).Create(f.Ctx, &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Name: "envtest-gc", Annotations: map[string]string{"envtest-gc.io/address": routes.URL}},
+	}, metav1.CreateOptions{})
+	f.Must(err)
+	old := WriteFile(t, t.TempDir(), "envtest-gc", []byte("#!/bin/sh\necho envtest-gc ready\ncat >/dev/null\n"))
+	f.Must(os.Chmod(old, 0o700))
+	gc, err := envtestgc.StartForConfig(f.Ctx, other.Config, envtestgc.WithBinary(old))
+	f.Must(err)
+	defer func() { f.Must(gc.Stop()) }()
+
+	_, err = envtestmgr.New(gc, other.Config, manager.Options{})
+	f.Expect(err).To(MatchError(And(ContainSubstring(old+" is too old"), ContainSubstring("go install"))))
+}
+
+func TestASettlingEventuallyHoldsAtItsFirstLook(t *testing.T) {
+	f := given(t)
+	reconciled := make(chan struct{}, 1)
+	manage(f, func(context.Context, reconcile.Request) (reconcile.Result, error) {
+		time.Sleep(50 * time.Millisecond)
+		reconciled <- struct{}{}
+		return reconcile.Result{}, nil
+	})
+	g := settling.Gomega(settling.Gomega(NewWithT(t), nil), f.GC)
+
+	f.Create(ConfigMap, "shop")
+
+	g.Eventually(reconciled).WithTimeout(0).Should(Receive())
+}
+
+func TestASettlingEventuallyPassesWhateverSettleSays(t *testing.T) {
+	f := given(t)
+	manage(f, func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		<-ctx.Done()
+		return reconcile.Result{}, nil
+	})
+	f.Create(ConfigMap, "shop")
+	ctx, cancel := context.WithTimeout(f.Ctx, 4*time.Second)
+	defer cancel()
+	looks := 0
+
+	settling.Gomega(NewWithT(t), f.GC).Eventually(func() int { looks++; return looks }).WithContext(ctx).Should(Equal(3))
+}
+
+func TestASettlingEventuallyAddsSettlesErrorToAFailure(t *testing.T) {
+	f := given(t)
+	f.Must(f.GC.Pause(f.Ctx))
+	defer func() { f.Must(f.GC.Resume(f.Ctx)) }()
+	var message, file string
+	original := Default
+	defer func() { Default = original }()
+	Default = settling.Gomega(NewGomega(nil), f.GC)
+	RegisterFailHandler(func(text string, skip ...int) {
+		message = text
+		_, file, _, _ = runtime.Caller(skip[0] + 1)
+	})
+
+	Eventually(func() bool { return false }).WithTimeout(0).Should(BeTrue(), "100%% of %d", 3)
+
+	f.Expect(message).To(And(ContainSubstring("100% of 3\n"), ContainSubstring("the sidecar is paused"), ContainSubstring("to be true")))
+	f.Expect(file).To(HaveSuffix("managers_test.go"))
+}
