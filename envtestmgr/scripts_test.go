@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/ptr"
@@ -67,9 +69,10 @@ type script struct {
 
 	mu      sync.Mutex
 	jitter  *rand.Rand
-	slow    atomic.Int32 // the part that lags in this step
-	calls   atomic.Int64 // counts each start and each end of a handler or a reconcile
-	deleted sync.Map     // the names of the Secrets whose deletion a handler has seen
+	slow    atomic.Int32         // the part that lags in this step
+	hold    atomic.Pointer[hold] // keeps the managers' watches back
+	calls   atomic.Int64         // counts each start and each end of a handler or a reconcile
+	deleted sync.Map             // the names of the Secrets whose deletion a handler has seen
 }
 
 // The parts that can lag.
@@ -114,6 +117,31 @@ func (q slowQueue) Get() (reconcile.Request, bool) {
 	return q.TypedRateLimitingInterface.Get()
 }
 
+// laggingConfig has watches that are slow, and in a blind step even slower than the sidecar's lists.
+func (s *script) laggingConfig() *rest.Config {
+	config := withSlowWatches(func() {
+		s.lag(watches)
+		if hold := s.hold.Load(); hold != nil {
+			<-hold.Done()
+		}
+	})
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			// The manager has noticed, so holding on would only waste time.
+			if hold := s.hold.Load(); hold != nil && r.URL.Query().Get("resourceVersionMatch") == "Exact" {
+				time.AfterFunc(50*time.Millisecond, hold.release)
+			}
+			return next.RoundTrip(r)
+		})
+	})
+	return config
+}
+
+type hold struct {
+	context.Context
+	release context.CancelFunc
+}
+
 // startManagers goes through the kinds of queue and of cache as n rises.
 func (s *script) startManagers(n int) {
 	newManager := func() manager.Manager {
@@ -132,7 +160,7 @@ func (s *script) startManagers(n int) {
 			options.Cache.DefaultNamespaces["default"] = cache.Config{}
 			options.LeaderElection, options.LeaderElectionNamespace, options.LeaderElectionID = true, s.namespace, fmt.Sprint("lock-", len(s.caches))
 		}
-		m := s.managerWith(withSlowWatches(func() { s.lag(watches) }), options)
+		m := s.managerWith(s.laggingConfig(), options)
 		s.caches = append(s.caches, m.GetClient())
 		return m
 	}
@@ -297,7 +325,9 @@ func (s *script) blip(variant int) error {
 func (s *script) step(blind bool) {
 	s.slow.Store(s.random.Int32N(parts))
 	if blind {
-		s.slow.Store(watches)
+		held, release := context.WithTimeout(ctx, 2*time.Second)
+		defer release()
+		s.hold.Store(&hold{held, release})
 		sidecarWatches.Lock()
 		defer sidecarWatches.Unlock()
 		s.Expect(s.blip(1)).To(Succeed())
