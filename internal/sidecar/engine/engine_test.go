@@ -168,7 +168,8 @@ func TestSettleStartsAgainForAKindThatRecoversMeanwhile(t *testing.T) {
 		c.Pass(time.Second)
 		c.Put("widgets", "missed")
 
-		// Settle catches up without the widgets, and then waits for work that fails to write.
+		// Settle catches up without the widgets, and waits for a write that will change
+		// nothing, and so start no other round. Meanwhile the old list comes.
 		c.DelayWatch("secrets")
 		c.Put("secrets", "gone", apitest.OwnedBy(apitest.Object{}))
 		releaseWork := c.DelayAnswer("get secrets")

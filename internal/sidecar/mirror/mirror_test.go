@@ -227,7 +227,7 @@ func TestALostConnectionNeverExcusesAKind(t *testing.T) {
 		c.On("list secrets", apitest.Cut)
 		c.Gap()
 
-		ctx, cancel := context.WithTimeout(c.Ctx, 10*time.Second)
+		ctx, cancel := context.WithTimeout(c.Ctx, time.Minute)
 		defer cancel()
 
 		c.Expect(m.Sync(ctx)).To(MatchError(context.DeadlineExceeded))
