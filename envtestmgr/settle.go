@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
@@ -45,8 +46,12 @@ func (g *group) Settle(ctx context.Context) error {
 		defer cancel()
 	}
 	g.mu.Lock()
-	earlier := g.started
+	earlier, managed := g.started, len(g.managers) > 0
 	g.mu.Unlock()
+	if !managed {
+		_, err := g.call(ctx, http.MethodPost, "/settle", nil)
+		return err
+	}
 
 	select {
 	case g.turn <- struct{}{}:

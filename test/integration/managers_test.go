@@ -150,3 +150,19 @@ func TestASettlingEventuallyAddsSettlesErrorToAFailure(t *testing.T) {
 	f.Expect(message).To(And(ContainSubstring("100% of 3\n"), ContainSubstring("the sidecar is paused"), ContainSubstring("to be true")))
 	f.Expect(file).To(HaveSuffix("managers_test.go"))
 }
+
+func TestWritesAreToldFromWhenTheyAreFirstAskedFor(t *testing.T) {
+	f := given(t)
+	control := f.Control()
+	before := f.Create(ConfigMap, "before")
+	control.Call("POST", "/writes")
+	f.Create(Secret, "after")
+
+	f.Expect(control.Call("POST", "/writes?since=1")).To(And(
+		ContainSubstring(`"unknown":[`), ContainSubstring(before.GetResourceVersion()), Not(ContainSubstring(`"name":"before"`))))
+
+	status, answer, err := control.Try("POST", "/writes?since=yesterday", "")
+	f.Must(err)
+	f.Expect(status).To(Equal(http.StatusBadRequest))
+	f.Expect(answer).To(ContainSubstring("not a revision"))
+}
