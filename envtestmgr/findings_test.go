@@ -18,7 +18,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 )
 
-func (f *fixture) expectFinding(parts ...string) error {
+func (f *fixture) expectFinding(parts ...string) {
 	f.t.Helper()
 	began := time.Now()
 	err := gc.Settle(ctx)
@@ -27,7 +27,6 @@ func (f *fixture) expectFinding(parts ...string) error {
 	for _, part := range parts {
 		f.Expect(err).To(MatchError(ContainSubstring(part)))
 	}
-	return err
 }
 
 func setting(c client.Client, key string, value func() string) reconcilerFunc {
@@ -98,9 +97,9 @@ func TestAReconcilerThatKeepsFailingIsNamedUntilItIsMended(t *testing.T) {
 			f.start(m)
 			f.configMap("shop")
 
-			err := f.expectFinding(`controller "dns" on ` + f.namespace + "/shop " + want)
+			f.expectFinding(`controller "dns" on ` + f.namespace + "/shop " + want)
 
-			f.Expect(errors.Is(err, broken)).To(Equal(want == "keeps failing: "+broken.Error()))
+			f.Expect(errors.Is(gc.Settle(ctx), broken)).To(Equal(want == "keeps failing: "+broken.Error()))
 			mended.Store(true)
 			// Settle's tries have not made the back-off grow to its limit of 1,000 s.
 			f.Eventually(done.Load, time.Minute).Should(BeTrue())
