@@ -78,10 +78,10 @@ func TestAReconcilerThatFightsTheCollectorIsNamed(t *testing.T) {
 
 func TestAReconcilerThatKeepsFailingIsNamedUntilItIsMended(t *testing.T) {
 	broken := errors.New("the DNS server is down")
-	for want, fail := range map[string]func() (reconcile.Result, error){
-		"keeps failing: " + broken.Error(): func() (reconcile.Result, error) { return reconcile.Result{}, broken },
-		"keeps failing: panic: no DNS":     func() (reconcile.Result, error) { panic("no DNS") },
-		"keeps asking to be requeued":      func() (reconcile.Result, error) { return reconcile.Result{Requeue: true}, nil }, //nolint:staticcheck // Users still do.
+	for want, fail := range map[string]reconcile.Func{
+		"keeps failing: " + broken.Error(): (&counter{err: broken}).Reconcile,
+		"keeps failing: panic: no DNS":     func(context.Context, reconcile.Request) (reconcile.Result, error) { panic("no DNS") },
+		"keeps asking to be requeued":      (&counter{result: reconcile.Result{Requeue: true}}).Reconcile, //nolint:staticcheck // Users still do.
 	} {
 		t.Run(want, func(t *testing.T) {
 			f := newFixture(t)
@@ -89,7 +89,7 @@ func TestAReconcilerThatKeepsFailingIsNamedUntilItIsMended(t *testing.T) {
 			var mended, done atomic.Bool
 			f.control(m, "dns", func(context.Context, *corev1.ConfigMap) (reconcile.Result, error) {
 				if !mended.Load() {
-					return fail()
+					return fail(ctx, reconcile.Request{})
 				}
 				done.Store(true)
 				return reconcile.Result{}, nil

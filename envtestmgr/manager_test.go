@@ -36,12 +36,13 @@ import (
 type counter struct {
 	atomic.Int32
 	result reconcile.Result
+	err    error
 }
 
 func (c *counter) Reconcile(context.Context, reconcile.Request) (reconcile.Result, error) {
 	time.Sleep(20 * time.Millisecond)
 	c.Add(1)
-	return c.result, nil
+	return c.result, c.err
 }
 
 func (f *fixture) count(m manager.Manager, kind client.Object, result reconcile.Result) *counter {
