@@ -81,7 +81,7 @@ func TestAReconcilerThatKeepsFailingIsNamedUntilItIsMended(t *testing.T) {
 	for want, fail := range map[string]reconcile.Func{
 		"keeps failing: " + broken.Error(): (&counter{err: broken}).Reconcile,
 		"keeps failing: panic: no DNS":     func(context.Context, reconcile.Request) (reconcile.Result, error) { panic("no DNS") },
-		"keeps asking to be requeued":      (&counter{result: reconcile.Result{Requeue: true}}).Reconcile, //nolint:staticcheck // Users still do.
+		"keeps asking to be requeued":      (&counter{result: reconcile.Result{Requeue: true}}).Reconcile,
 	} {
 		t.Run(want, func(t *testing.T) {
 			f := newFixture(t)
