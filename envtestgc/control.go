@@ -22,6 +22,8 @@ const maxAnswerMargin = 500 * time.Millisecond
 type control struct {
 	address, token string
 	transport      *http.Transport
+	// disposable is whether "envtest-gc up" made the cluster.
+	disposable bool
 }
 
 func findControl(ctx context.Context, config *rest.Config) (*control, error) {
@@ -34,9 +36,10 @@ func findControl(ctx context.Context, config *rest.Config) (*control, error) {
 		return nil, fmt.Errorf("cannot read envtest-gc's Lease: %w", err)
 	}
 	return &control{
-		address:   lease.Annotations["envtest-gc.io/address"],
-		token:     lease.Annotations["envtest-gc.io/token"],
-		transport: &http.Transport{},
+		address:    lease.Annotations["envtest-gc.io/address"],
+		token:      lease.Annotations["envtest-gc.io/token"],
+		transport:  &http.Transport{},
+		disposable: lease.Labels["envtest-gc.io/disposable"] == "true",
 	}, nil
 }
 
@@ -53,14 +56,18 @@ func (r refusal) Error() string { return "envtest-gc: " + r.message }
 
 func (r refusal) Is(target error) bool {
 	// Every binary words these two alike, and gives them one status.
-	paused := strings.HasPrefix(r.message, "cannot settle while the sidecar is paused")
+	rest, refused := strings.CutPrefix(r.message, "cannot settle")
+	if !refused {
+		rest, refused = strings.CutPrefix(r.message, "cannot reset")
+	}
+	paused := refused && strings.HasPrefix(rest, " while the sidecar is paused")
 	switch target {
 	case context.DeadlineExceeded:
 		return r.status == http.StatusGatewayTimeout
 	case ErrPaused:
 		return paused
 	case ErrObstructed:
-		return !paused && strings.HasPrefix(r.message, "cannot settle")
+		return refused && !paused
 	}
 	return false
 }

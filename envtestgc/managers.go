@@ -18,6 +18,10 @@ type (
 	// serverCheck reports whether config is known to lead to a server other than the sidecar's.
 	serverCheck = func(ctx context.Context, config *rest.Config) bool
 
+	scopeSettler interface {
+		SettleScope(ctx context.Context, mark string, namespaces []string) error
+	}
+
 	joinRequest interface {
 		// JoinSidecar is given what it returned last time, or nil. What it returns stands in for Settle.
 		JoinSidecar(joined settler, call caller, isElsewhere serverCheck) settler

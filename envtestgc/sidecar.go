@@ -17,8 +17,8 @@ import (
 const exitLag = 2 * time.Second
 
 // ErrExistingCluster is what every method but Stop returns when envtest uses an
-// existing cluster. That cluster's own controllers do the work, and cannot be
-// paused or asked whether they are done.
+// existing cluster, unless "envtest-gc up" made it. That cluster's own controllers
+// do the work, and cannot be paused or asked whether they are done.
 var ErrExistingCluster = errors.New("envtest-gc does not run against an existing cluster: poll for the result instead")
 
 // ErrPaused is what [Sidecar.Settle] fails with between [Sidecar.Pause] and
@@ -33,7 +33,7 @@ var ErrObstructed = errors.New("cannot settle")
 // Sidecar is a running envtest-gc. Its methods are safe for concurrent use.
 type Sidecar struct {
 	existingCluster bool
-	child           *child // nil if the sidecar is wrap's
+	child           *child // nil if the sidecar is wrap's or up's
 	control         *control
 	scheme          *runtime.Scheme
 	stopTimeout     time.Duration
@@ -48,7 +48,7 @@ type Sidecar struct {
 // Stop ends the sidecar and waits for its process to exit. It returns an error
 // if the process had crashed or had to be killed. It may be called on nil, more
 // than once, before or after testEnv.Stop, or never: the sidecar dies with the
-// test binary. A sidecar that was joined under "envtest-gc wrap" keeps running.
+// test binary. A sidecar that was joined, under wrap or up, keeps running.
 func (s *Sidecar) Stop() (err error) {
 	if s == nil {
 		return nil
@@ -149,7 +149,7 @@ func (s *Sidecar) call(ctx context.Context, method, route string, query url.Valu
 }
 
 func (s *Sidecar) tooOld(route string) error {
-	binary, then := `the binary that runs "envtest-gc wrap"`, ""
+	binary, then := `the binary that runs "envtest-gc wrap" or "envtest-gc up"`, ""
 	if s.child != nil {
 		binary, then = s.child.cmd.Path, `, and then "envtest-gc install" if you keep a copy beside kube-apiserver`
 	}

@@ -27,10 +27,10 @@ const (
 // returns once it collects. ctx bounds only the start.
 //
 // Under "envtest-gc wrap" it joins the sidecar that is there. With an existing
-// cluster it starts nothing.
+// cluster it starts nothing, and joins the sidecar if "envtest-gc up" made that.
 func Start(ctx context.Context, testEnv *envtest.Environment, options ...Option) (*Sidecar, error) {
 	if testEnv != nil && usesExistingCluster(testEnv) {
-		return &Sidecar{existingCluster: true}, nil
+		return joinExisting(ctx, testEnv, testEnv.Config, options)
 	}
 	// envtest clears the server's folder when it stops.
 	if testEnv == nil || testEnv.Config == nil || testEnv.ControlPlane.APIServer == nil || testEnv.ControlPlane.APIServer.CertDir == "" {
@@ -48,7 +48,7 @@ func Start(ctx context.Context, testEnv *envtest.Environment, options ...Option)
 func StartForConfig(ctx context.Context, config *rest.Config, options ...Option) (*Sidecar, error) {
 	env := &envtest.Environment{}
 	if usesExistingCluster(env) {
-		return &Sidecar{existingCluster: true}, nil
+		return joinExisting(ctx, env, config, options)
 	}
 	if config == nil || config.Host == "" {
 		return nil, errors.New("the rest.Config names no server: pass the one that testEnv.Start returned")
@@ -111,6 +111,10 @@ func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []s
 	if err != nil {
 		return fmt.Errorf(`the sidecar of "envtest-gc wrap" was not ready in time (%w): see the report that wrap prints at its end`, last)
 	}
-	_, err = s.control.call(ctx, http.MethodGet, "/controllers", url.Values{"expect": {strings.Join(controllers, ",")}})
+	return s.expectControllers(ctx, controllers)
+}
+
+func (s *Sidecar) expectControllers(ctx context.Context, controllers []string) error {
+	_, err := s.control.call(ctx, http.MethodGet, "/controllers", url.Values{"expect": {strings.Join(controllers, ",")}})
 	return err
 }

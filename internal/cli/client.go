@@ -23,10 +23,10 @@ func newClientCommands() []*cobra.Command {
 			Use:   "status --kubeconfig FILE",
 			Short: "Succeed if a sidecar is ready",
 		}),
-		newCall(http.MethodPost, "/settle", nil, &cobra.Command{
-			Use:   "settle --kubeconfig FILE",
-			Short: "Wait until the sidecar has done all that follows from earlier writes",
-		}),
+		newSettleCommand(),
+		newScopeCommand(),
+		newLeaksCommand(),
+		newResetCommand(),
 		newCall(http.MethodPost, "/pause", nil, &cobra.Command{
 			Use:   "pause --kubeconfig FILE",
 			Short: "Stop the sidecar from writing",

@@ -6,6 +6,11 @@ import (
 	"net"
 	"path/filepath"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
@@ -53,6 +58,9 @@ func Start(ctx context.Context, r *process.Reaper, opts Options) (*Cluster, erro
 	if err := installCRDs(ctx, config, opts.CRDs); err != nil {
 		return nil, err
 	}
+	if err := markDisposable(ctx, config); err != nil {
+		return nil, err
+	}
 
 	ready, ended := make(chan struct{}), make(chan error, 1)
 	opts.Sidecar.OnReady = func() { close(ready) }
@@ -68,4 +76,16 @@ func Start(ctx context.Context, r *process.Reaper, opts Options) (*Cluster, erro
 		return nil, err
 	}
 	return &Cluster{Kubeconfig: kubeconfig, SidecarEnded: ended}, r.RemoveLater(kubeconfig)
+}
+
+// markDisposable tells the library that it may join this cluster's sidecar, though to envtest it
+// is an existing cluster. The sidecar takes the Lease over, and keeps its labels.
+func markDisposable(ctx context.Context, config *rest.Config) error {
+	client, err := typedcoordinationv1.NewForConfig(config)
+	if err != nil {
+		return err
+	}
+	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "envtest-gc", Labels: map[string]string{"envtest-gc.io/disposable": "true"}}}
+	_, err = client.Leases(metav1.NamespaceSystem).Create(ctx, lease, metav1.CreateOptions{})
+	return err
 }

@@ -66,12 +66,27 @@ func (t *Tracker) Flush(ctx context.Context, name string) error {
 	return await(ctx, flushed)
 }
 
-// queue receives one Inc for each item that a work queue accepts, and one
-// Observe when a worker is done with it.
+// queue receives one Inc for each item that a work queue accepts, one Dec of its
+// depth when a worker takes it, and one Observe when the worker is done with it.
 type queue struct {
-	tracker         *Tracker
-	added, finished uint64
-	flushes         map[uint64]chan struct{}
+	tracker                  *Tracker
+	added, started, finished uint64
+	flushes                  map[uint64]chan struct{}
+	length                   func() int
+	handsOver                bool // its workers leave their items for others to finish
+}
+
+type depth struct {
+	ignored
+	queue *queue
+}
+
+func (d depth) Dec() {
+	d.queue.tracker.mu.Lock()
+	defer d.queue.tracker.mu.Unlock()
+	d.queue.started++
+	d.queue.follow(true)
+	d.queue.tracker.announce()
 }
 
 func (q *queue) Inc() {
@@ -85,6 +100,7 @@ func (q *queue) Observe(float64) {
 	q.tracker.mu.Lock()
 	defer q.tracker.mu.Unlock()
 	q.finished++
+	q.follow(false)
 	if flushed := q.flushes[q.finished]; flushed != nil {
 		close(flushed)
 		delete(q.flushes, q.finished)
@@ -119,7 +135,12 @@ func (provider) NewAddsMetric(name string) workqueue.CounterMetric { return adop
 func (provider) NewWorkDurationMetric(name string) workqueue.HistogramMetric {
 	return adopted(name)
 }
-func (provider) NewDepthMetric(string) workqueue.GaugeMetric       { return ignored{} }
+func (provider) NewDepthMetric(name string) workqueue.GaugeMetric {
+	if q, ok := adopted(name).(*queue); ok {
+		return depth{queue: q}
+	}
+	return ignored{}
+}
 func (provider) NewLatencyMetric(string) workqueue.HistogramMetric { return ignored{} }
 func (provider) NewRetriesMetric(string) workqueue.CounterMetric   { return ignored{} }
 func (provider) NewUnfinishedWorkSecondsMetric(string) workqueue.SettableGaugeMetric {

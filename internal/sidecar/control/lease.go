@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/util/retry"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
 const (
@@ -35,7 +37,7 @@ func (s *Server) Claim(ctx context.Context, client kubernetes.Interface) (releas
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 	err = retry.OnError(claimBackoff, lostRace, func() (err error) {
 		lease, err = leases.Create(ctx, &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Name: leaseName, Annotations: annotations},
+			ObjectMeta: metav1.ObjectMeta{Name: leaseName, Labels: map[string]string{mirror.ManagedByLabel: mirror.ManagedBySidecar}, Annotations: annotations},
 		}, metav1.CreateOptions{})
 		if !apierrors.IsAlreadyExists(err) {
 			return err

@@ -21,7 +21,7 @@ func text(body string) reply {
 	return reply{"text/plain; charset=utf-8", body}
 }
 
-func asJSON[T explain.Answer | explain.Graph](value T) (reply, error) {
+func asJSON[T explain.Answer | explain.Graph | leakList](value T) (reply, error) {
 	body, err := json.MarshalIndent(value, "", "  ")
 	return reply{"application/json", string(body) + "\n"}, err
 }

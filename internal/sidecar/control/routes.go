@@ -15,6 +15,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 const (
@@ -84,10 +85,10 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 	answer, err := handle(ctx, e, query)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return reply{}, refuse(http.StatusGatewayTimeout, "time ran out%s", obstacles(ctx, e, " while the sidecar was catching up with the API server"))
+		return reply{}, refuse(http.StatusGatewayTimeout, "time ran out%s", obstacles(ctx, e, query, " while the sidecar was catching up with the API server"))
 	case errors.Is(err, engine.ErrObstructed):
-		return reply{}, refuse(http.StatusConflict, "%w%s", err, obstacles(ctx, e, ": a request failed, and has since succeeded; try again"))
-	case errors.Is(err, engine.ErrPaused):
+		return reply{}, refuse(http.StatusConflict, "%w%s", err, obstacles(ctx, e, query, ": a request failed, and has since succeeded; try again"))
+	case errors.Is(err, engine.ErrPaused), errors.Is(err, engine.ErrPausedReset), errors.Is(err, scope.ErrUnfinished):
 		return reply{}, refusal{err, http.StatusConflict}
 	case errors.Is(err, explain.ErrNotFound):
 		return reply{}, refusal{err, http.StatusNotFound}
@@ -96,18 +97,19 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 }
 
 // obstacles ends a sentence with what is in the way, or else with otherwise.
-func obstacles(ctx context.Context, e *engine.Engine, otherwise string) string {
+func obstacles(ctx context.Context, e *engine.Engine, query url.Values, otherwise string) string {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), detailTimeout)
 	defer cancel()
-	answer := explain.Obstacles(ctx, e.Facts())
+	mark, _ := e.ParseMark(query.Get("scope")) // Without one, it is the whole cluster.
+	answer := explain.Obstacles(ctx, e.FactsWithin(mark))
 	if len(answer.Findings) == 0 {
 		return otherwise
 	}
 	return ":\n" + strings.TrimSpace(answer.String())
 }
 
-func settle(ctx context.Context, e *engine.Engine, _ url.Values) (reply, error) {
-	return text("settled\n"), e.Settle(ctx)
+func settle(ctx context.Context, e *engine.Engine, query url.Values) (reply, error) {
+	return text("settled\n"), settleWhatIsAsked(ctx, e, query)
 }
 
 func pause(ctx context.Context, e *engine.Engine, _ url.Values) (reply, error) {
@@ -160,12 +162,19 @@ func drawGraph(ctx context.Context, e *engine.Engine, query url.Values) (reply, 
 
 func inspect(ctx context.Context, e *engine.Engine, query url.Values, outputs ...string) (explain.Query, explain.Facts, error) {
 	q := explain.Query{Kind: query.Get("kind"), Namespace: query.Get("namespace"), Name: query.Get("name"), UID: types.UID(query.Get("uid"))}
-	if output := query.Get("output"); output != "" && !slices.Contains(outputs, output) {
-		return q, explain.Facts{}, fmt.Errorf("unknown output format %q: choose from %s", output, strings.Join(outputs, ", "))
+	if err := checkOutput(query, outputs...); err != nil {
+		return q, explain.Facts{}, err
 	}
 	if (q.Kind == "") != (q.Name == "") {
 		return q, explain.Facts{}, errors.New("an object needs both a kind and a name: give both, or neither")
 	}
 	facts, err := e.Inspect(ctx)
 	return q, facts, err
+}
+
+func checkOutput(query url.Values, outputs ...string) error {
+	if output := query.Get("output"); output != "" && !slices.Contains(outputs, output) {
+		return fmt.Errorf("unknown output format %q: choose from %s", output, strings.Join(outputs, ", "))
+	}
+	return nil
 }

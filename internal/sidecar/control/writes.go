@@ -23,7 +23,7 @@ func listWrites(ctx context.Context, e *engine.Engine, query url.Values) (reply,
 	}
 	catchUp := e.Mirror.Sync
 	if query.Get("settle") == "true" {
-		catchUp = e.Settle
+		catchUp = func(ctx context.Context) error { return settleWhatIsAsked(ctx, e, query) }
 	}
 	if err := catchUp(ctx); err != nil {
 		return reply{}, err

@@ -69,7 +69,7 @@ func (c Controller) Identity(m *mirror.Mirror, j *journal.Journal) requests.Iden
 	return requests.Identity{
 		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons),
 		// The others fail in the normal course of things, and report it in Events.
-		MustSucceed: c.Set == defaultSet,
+		MustSucceed: c.Set == defaultSet, Repeatable: c.Set == defaultSet,
 	}
 }
 

@@ -2,12 +2,15 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/semaphore"
+	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
@@ -40,6 +43,7 @@ type Engine struct {
 	work     *activity.Tracker
 	outcomes *requests.Outcomes
 	settles  settles
+	scopes   scopes
 
 	switching  *semaphore.Weighted // held while the generation is stopped or replaced
 	pausing    atomic.Bool         // set while Pause waits for writes
@@ -53,6 +57,7 @@ func Start(ctx context.Context, config Config) *Engine {
 		work:      activity.NewTracker(),
 		outcomes:  requests.NewOutcomes(config.Log),
 		settles:   settles{turn: semaphore.NewWeighted(1)},
+		scopes:    scopes{issuer: strings.ToLower(rand.Text()[:8]), resets: lru.New(rememberedResets)},
 		switching: semaphore.NewWeighted(1),
 	}
 	e.lifetime, e.fail = context.WithCancelCause(ctx)
@@ -101,7 +106,7 @@ func (e *Engine) restartGeneration(ctx context.Context) error {
 	if err := e.Mirror.Sync(ctx); err != nil {
 		return err
 	}
-	e.outcomes.Expire(time.Now())
+	e.outcomes.Expire(time.Now(), wholeCluster{e}.covers)
 	e.replaceGeneration(false)
 	return nil
 }

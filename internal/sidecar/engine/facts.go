@@ -2,10 +2,13 @@ package engine
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 const (
@@ -38,4 +41,16 @@ func (e *Engine) Facts() explain.Facts {
 		Paused:      e.Paused.Load(),
 		Client:      e.Connection.Client.CoreV1(),
 	}
+}
+
+// FactsWithin is [Engine.Facts] without the troubles of a scope's neighbours.
+func (e *Engine) FactsWithin(mark scope.Mark) explain.Facts {
+	facts := e.Facts()
+	if len(mark.Namespaces) > 0 {
+		reach := e.scopeOf(mark).NewReach()
+		reach.Extend()
+		facts.Failures = slices.DeleteFunc(facts.Failures, func(f requests.Failure) bool { return !reach.Covers(f.Subject()) })
+		facts.Unanswered = slices.DeleteFunc(facts.Unanswered, func(p requests.Pending) bool { return !reach.Covers(p.Subject()) })
+	}
+	return facts
 }

@@ -76,7 +76,9 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
 			GCWorkers: e.GCWorkers, RootCA: e.RootCA,
 		}
-		client := g.gate.Client(c.Identity(e.Mirror, e.Journal))
+		identity := c.Identity(e.Mirror, e.Journal)
+		identity.Work = g.work
+		client := g.gate.Client(identity)
 		client.Transport = g.informers.FollowCreations(client.Transport)
 		var err error
 		if env.Client, err = kubernetes.NewForConfigAndClient(config, client); err != nil {

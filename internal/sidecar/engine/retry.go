@@ -63,7 +63,7 @@ func (e *Engine) retryInBackground() {
 				return
 			}
 			ctx, cancel := context.WithTimeout(e.lifetime, retryPassLimit)
-			_ = e.retryPass(ctx, failedBy) // The next pass takes over.
+			_ = e.retryPass(ctx, failedBy, wholeCluster{e}) // The next pass takes over.
 			cancel()
 		}
 	}
@@ -71,35 +71,38 @@ func (e *Engine) retryInBackground() {
 
 // retryPass gives all waiting work one more try, and forgets the failures up to
 // failedBy that have not recurred.
-func (e *Engine) retryPass(ctx context.Context, failedBy time.Time) error {
+func (e *Engine) retryPass(ctx context.Context, failedBy time.Time, x extent) error {
 	e.retryNow()
-	if err := e.work.Idle(ctx); err != nil {
+	if err := x.idle(ctx); err != nil {
 		return err
 	}
-	e.outcomes.Expire(failedBy)
+	e.outcomes.Expire(failedBy, x.covers)
 	return nil
 }
 
 // retryForSettle tries all waiting work again, and follows up what that
 // changes, until none is left or some is refused.
-func (e *Engine) retryForSettle(ctx context.Context, g *generation) error {
+func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent) error {
+	failing := func() []requests.Failure {
+		return slices.DeleteFunc(e.outcomes.Failures(), func(f requests.Failure) bool { return !x.covers(f.Request) })
+	}
 	for backoff := transientBackoff; e.generation.Load() == g && !e.Paused.Load(); {
-		failedBy, before := time.Now(), e.outcomes.Changes()
-		if !e.outcomes.Clean() { // Let the latest of them reach its timer.
-			if err := e.work.Idle(ctx); err != nil {
+		failedBy, before := time.Now(), x.changes()
+		if len(failing()) > 0 { // Let the latest of them reach its timer.
+			if err := x.idle(ctx); err != nil {
 				return err
 			}
 		}
-		if err := e.retryPass(ctx, failedBy); err != nil {
+		if err := e.retryPass(ctx, failedBy, x); err != nil {
 			return err
 		}
-		changed := e.outcomes.Changes() != before
+		changed := x.changes() != before
 		if changed {
-			if err := e.converge(ctx); err != nil {
+			if err := converge(ctx, x); err != nil {
 				return err
 			}
 		}
-		switch failures := e.outcomes.Failures(); {
+		switch failures := failing(); {
 		case slices.ContainsFunc(failures, lasting):
 			return ErrObstructed
 		case len(failures) > 0:

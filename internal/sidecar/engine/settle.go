@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 var (
@@ -39,7 +41,7 @@ func (e *Engine) Settle(ctx context.Context) error {
 	defer s.turn.Release(1)
 	if s.finished <= earlier {
 		run := s.started.Add(1)
-		err := e.settle(ctx)
+		err := e.settle(ctx, wholeCluster{e})
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -48,10 +50,10 @@ func (e *Engine) Settle(ctx context.Context) error {
 	return s.result
 }
 
-func (e *Engine) settle(ctx context.Context) error {
+func (e *Engine) settle(ctx context.Context, x extent) error {
 	for !e.pausing.Load() && !e.Paused.Load() {
 		g, recoveries := e.generation.Load(), e.Mirror.Recoveries()
-		err := e.settleGeneration(ctx, g)
+		err := e.settleGeneration(ctx, g, x)
 		// A stopped generation looks idle, and catching up passed over a kind that has since recovered.
 		if !e.Paused.Load() && e.generation.Load() == g && (err != nil || e.Mirror.Recoveries() == recoveries) {
 			return err
@@ -60,52 +62,50 @@ func (e *Engine) settle(ctx context.Context) error {
 	return ErrPaused
 }
 
-func (e *Engine) settleGeneration(ctx context.Context, g *generation) error {
-	e.Mirror.RetryUnlistable(ctx)
-	if err := e.converge(ctx); err != nil {
+func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) error {
+	x.retryUnlistable(ctx)
+	if err := converge(ctx, x); err != nil {
 		return err
 	}
-	if err := e.retryForSettle(ctx, g); err != nil {
+	if err := e.retryForSettle(ctx, g, x); err != nil {
 		return err
 	}
-	return e.blindSpots()
+	if x.scope().Blind(ctx) || e.awaitsUnavailableAPI(x.scope().Mark) {
+		return cmp.Or(ctx.Err(), ErrObstructed)
+	}
+	return nil
 }
 
 // converge returns when the controllers have seen every write, their own
-// included, and have found nothing more to write. Work that only reads does
+// included, and have found nothing more to write. Work that just reads does
 // not start another round, so other people's writes cannot starve it.
-func (e *Engine) converge(ctx context.Context) error {
-	if err := e.work.Idle(ctx); err != nil {
+func converge(ctx context.Context, x extent) error {
+	if err := x.idle(ctx); err != nil {
 		return err
 	}
 	for {
-		before := e.outcomes.Changes()
-		if err := e.Mirror.Sync(ctx); err != nil {
+		before := x.changes()
+		if err := x.catchUp(ctx); err != nil {
 			return err
 		}
-		if err := e.work.Idle(ctx); err != nil {
+		if err := x.idle(ctx); err != nil {
 			return err
 		}
-		if e.outcomes.Changes() == before {
+		if x.changes() == before {
 			return nil
 		}
 	}
 }
 
-// blindSpots fails if there may be work that the sidecar cannot see.
-func (e *Engine) blindSpots() (err error) {
+// awaitsUnavailableAPI reports whether a terminating namespace may have objects that nobody can see.
+func (e *Engine) awaitsUnavailableAPI(mark scope.Mark) (awaits bool) {
 	e.Mirror.Read(func(state *mirror.State) {
-		if len(state.Unlistable()) > 0 {
-			err = ErrObstructed
-		}
 		if len(state.Discovery.Unavailable()) == 0 || !slices.Contains(controllers.Names(e.Controllers), controllers.Namespace) {
 			return
 		}
 		for namespace := range state.OfKind(mirror.Namespaces) {
-			if namespace.Terminating() {
-				err = ErrObstructed
-			}
+			awaits = awaits || namespace.Terminating() && mark.Includes(namespace.Name)
 		}
 	})
-	return err
+	return awaits
 }

@@ -30,6 +30,9 @@ func (m *Mirror) applyEvent(f *feed, eventType watch.EventType, o *Object) {
 		case eventType == watch.Deleted:
 			m.remove(f, o, o.Revision)
 		default:
+			if eventType == watch.Added {
+				o.origin.absentAt = o.Revision - 1
+			}
 			m.put(f, o)
 		}
 		f.through, f.resourceVersion = o.Revision, o.ResourceVersion
@@ -92,9 +95,10 @@ func (m *Mirror) put(f *feed, o *Object) {
 		m.remove(f, old, o.Revision)
 		old = nil
 	}
+	o.origin.absentAt = max(o.origin.absentAt, m.state.absentAt(f.kind))
 	switch {
 	case old != nil:
-		o.CreatedAt, o.TerminatingSince = old.CreatedAt, old.TerminatingSince
+		o.CreatedAt, o.TerminatingSince, o.origin = old.CreatedAt, old.TerminatingSince, old.origin
 	case f.listed:
 		o.CreatedAt = o.Revision
 	}

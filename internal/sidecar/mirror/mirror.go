@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	clientdiscovery "k8s.io/client-go/discovery"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
 
@@ -134,6 +135,11 @@ func (m *Mirror) Copy() *State {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.state.clone()
+}
+
+// Reader returns the client that it lists with.
+func (m *Mirror) Reader() metadata.Interface {
+	return m.source.metadata
 }
 
 // Discovery returns what the server serves.

@@ -34,6 +34,7 @@ type Object struct {
 	CreatedAt uint64
 	// TerminatingSince is the revision at which it was first seen terminating.
 	TerminatingSince uint64
+	origin           origin
 	// whole is the typed object, for the kinds that need one.
 	whole runtime.Object
 }
@@ -60,6 +61,7 @@ func (o *Object) Ref() object.Ref {
 
 func newObject(resource *discovery.Resource, source metav1.Object) *Object {
 	o := &Object{Resource: resource, Revision: RevisionOf(resource, source.GetResourceVersion())}
+	o.origin = origin{presentAt: o.Revision, housekeeping: isHousekeeping(source)}
 	o.ObjectMeta = metav1.ObjectMeta{
 		Name:                       source.GetName(),
 		Namespace:                  source.GetNamespace(),

@@ -117,6 +117,11 @@ func (s *State) Delivered(resource schema.GroupResource, revision uint64) bool {
 	return s.Covers(resource) && k.listed && max(k.through, s.delivered.upTo) >= revision
 }
 
+// Revision returns the revision that the mirror has caught up to.
+func (s *State) Revision() uint64 {
+	return s.delivered.upTo
+}
+
 // Unlistable returns the resources that may have objects and cannot be listed
 // or watched, each with the cause.
 func (s *State) Unlistable() map[schema.GroupResource]error {

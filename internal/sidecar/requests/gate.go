@@ -13,8 +13,10 @@ import (
 )
 
 var (
-	errClosed      = errors.New("the controller has been stopped")
-	errInterrupted = errors.New("interrupted, to be tried again")
+	// ErrClosed is the error of a request that came after the controllers had been stopped.
+	ErrClosed = errors.New("the controller has been stopped")
+	// ErrInterrupted is the error of a request that is to be sent again.
+	ErrInterrupted = errors.New("interrupted, to be tried again")
 )
 
 // Identity says whose requests a client sends.
@@ -26,6 +28,11 @@ type Identity struct {
 	ServiceAccount string
 	// MustSucceed is whether a failure of its own leaves work undone.
 	MustSucceed bool
+	// Repeatable is whether its writes are safe to send twice. Those are judged
+	// when they fail, and may be interrupted.
+	Repeatable bool
+	// Work, if set, is told what each request is about.
+	Work *activity.Tracker
 	// OnWrite is called before each write, and its result after one that succeeds.
 	OnWrite func(Write) (succeeded func(ctx context.Context, response []byte))
 }
@@ -51,8 +58,8 @@ type Pending struct {
 
 type flight struct {
 	Pending
-	mustSucceed bool
-	cancel      context.CancelCauseFunc
+	repeatable bool
+	cancel     context.CancelCauseFunc
 }
 
 // NewGate returns an open gate to a server whose URLs start with pathPrefix.
@@ -88,7 +95,7 @@ func (g *Gate) Close() {
 	g.closed = true
 	g.released.Broadcast()
 	g.mu.Unlock()
-	g.cancel(errClosed, func(f *flight) bool { return !f.isWrite() })
+	g.cancel(ErrClosed, func(f *flight) bool { return !f.isWrite() })
 }
 
 // Drained waits until no write is under way. Some may be [Unconfirmed].
@@ -98,13 +105,12 @@ func (g *Gate) Drained(ctx context.Context) error {
 
 // Abort abandons every request under way, writes too.
 func (g *Gate) Abort() {
-	g.cancel(errClosed, func(*flight) bool { return true })
+	g.cancel(ErrClosed, func(*flight) bool { return true })
 }
 
-// Interrupt makes the requests that must succeed and are older than age fail,
-// as transient. The other controllers' creates are not safe to repeat.
+// Interrupt makes the repeatable requests that are older than age fail with [ErrInterrupted].
 func (g *Gate) Interrupt(age time.Duration) {
-	g.cancel(errInterrupted, func(f *flight) bool { return f.mustSucceed && time.Since(f.Since) >= age })
+	g.cancel(ErrInterrupted, func(f *flight) bool { return f.repeatable && time.Since(f.Since) >= age })
 }
 
 func (g *Gate) cancel(cause error, chosen func(*flight) bool) {
@@ -138,7 +144,7 @@ func (g *Gate) enter(f *flight) (leave func(), err error) {
 		g.released.Wait()
 	}
 	if g.closed {
-		return nil, errClosed
+		return nil, ErrClosed
 	}
 	f.Since = time.Now()
 	g.open[f] = struct{}{}

@@ -21,7 +21,7 @@ type outcome struct {
 // no admission. For a write, see [judgeWrite].
 func outcomeOf(request Request, a answer) outcome {
 	if a.err != nil {
-		return outcome{failure: a.err.Error(), transient: errors.Is(a.err, errInterrupted), changed: request.isWrite()}
+		return outcome{failure: a.err.Error(), transient: errors.Is(a.err, ErrInterrupted), changed: request.isWrite()}
 	}
 	if !a.failed() {
 		return outcome{succeeded: true, changed: request.isWrite()}

@@ -37,19 +37,21 @@ type Outcomes struct {
 	log    logr.Logger
 	failed chan struct{}
 
-	mu       sync.Mutex
-	changes  uint64
-	failures map[Request]Failure
-	warned   *lru.Cache // of requests
+	mu        sync.Mutex
+	changes   uint64
+	followers map[*follower]struct{}
+	failures  map[Request]Failure
+	warned    *lru.Cache // of requests
 }
 
 // NewOutcomes returns an empty record, which warns of repeated refusals on log.
 func NewOutcomes(log logr.Logger) *Outcomes {
 	return &Outcomes{
-		log:      log,
-		failed:   make(chan struct{}, 1),
-		failures: map[Request]Failure{},
-		warned:   lru.New(rememberedWarnings),
+		log:       log,
+		failed:    make(chan struct{}, 1),
+		followers: map[*follower]struct{}{},
+		failures:  map[Request]Failure{},
+		warned:    lru.New(rememberedWarnings),
 	}
 }
 
@@ -58,6 +60,21 @@ func (o *Outcomes) Changes() uint64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.changes
+}
+
+type follower func(request Request, changed bool)
+
+// Follow reports each request that ends, until stop is called. report must not block.
+func (o *Outcomes) Follow(report func(request Request, changed bool)) (stop func()) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	f := follower(report)
+	o.followers[&f] = struct{}{}
+	return func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		delete(o.followers, &f)
+	}
 }
 
 // Failures returns the current failures.
@@ -79,12 +96,12 @@ func (o *Outcomes) Failed() <-chan struct{} {
 	return o.failed
 }
 
-// Expire drops the failures that have not recurred since the given time. After
-// everything has been tried again, those no longer matter.
-func (o *Outcomes) Expire(since time.Time) {
+// Expire drops the failures that have not recurred since the given time, among
+// the requests that have been tried again. Those no longer matter.
+func (o *Outcomes) Expire(since time.Time, retried func(Request) bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	maps.DeleteFunc(o.failures, func(_ Request, f Failure) bool { return f.at.Before(since) })
+	maps.DeleteFunc(o.failures, func(r Request, f Failure) bool { return f.at.Before(since) && retried(r) })
 }
 
 func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
@@ -92,6 +109,9 @@ func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
 	defer o.mu.Unlock()
 	if result.changed {
 		o.changes++
+	}
+	for report := range o.followers {
+		(*report)(request, result.changed)
 	}
 	switch {
 	case result.gone:

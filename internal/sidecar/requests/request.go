@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	apirequest "k8s.io/apiserver/pkg/endpoints/request"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
@@ -44,6 +45,11 @@ func (r Request) Verb() string {
 	default:
 		return "update"
 	}
+}
+
+// Subject says what r is about.
+func (r Request) Subject() activity.Subject {
+	return activity.Subject{Controller: r.Controller, Group: r.Resource.Group, Resource: r.Resource.Resource, Namespace: r.Namespace, Name: r.Name}
 }
 
 // Compare gives requests a stable order.

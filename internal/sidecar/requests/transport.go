@@ -24,10 +24,13 @@ type gated struct {
 func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 	target, subresource := targetOf(strings.TrimPrefix(req.URL.Path, t.gate.pathPrefix))
 	request := Request{Controller: t.id.Controller, Method: req.Method, Target: target}
+	if t.id.Work != nil && !request.isEvent() {
+		t.id.Work.Attribute(request.Subject())
+	}
 	// Only the gate may abandon a request, or it could not know when a write has ended.
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
 	defer cancel(nil)
-	f := &flight{Pending{Request: request}, t.id.MustSucceed, cancel}
+	f := &flight{Pending{Request: request}, t.id.Repeatable, cancel}
 	leave, err := t.gate.enter(f)
 	if err != nil {
 		return nil, err
@@ -41,7 +44,7 @@ func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 		send = t.write
 	}
 	result, a := send(req.WithContext(ctx), f.Pending, subresource)
-	if !request.isEvent() && !errors.Is(a.err, errClosed) {
+	if !request.isEvent() && !errors.Is(a.err, ErrClosed) {
 		t.gate.outcomes.record(request, result, t.id.MustSucceed)
 	}
 	return a.Response, a.err
@@ -67,7 +70,7 @@ func (t *gated) write(req *http.Request, p Pending, subresource string) (outcome
 		unconfirmed.repeated(w.Request)
 		succeeded(req.Context(), a.body)
 	}
-	if a.failed() && t.id.MustSucceed && !w.isEvent() {
+	if a.failed() && t.id.Repeatable && !w.isEvent() {
 		return judgeWrite(t.gate.next, req, w, a)
 	}
 	return outcomeOf(p.Request, a), a

@@ -76,7 +76,7 @@ func New(ctx context.Context, config Config) (*Collector, error) {
 	client, mapper := client{c: c, lifetime: ctx}, newMapper(c)
 	graph := garbagecollector.NewDependencyGraphBuilder(ctx, client, mapper, garbagecollector.DefaultIgnoredResources(), informerFactory{c}, started)
 	var err error
-	if c.queues, err = takeOverRetries(graph); err != nil {
+	if c.queues, err = takeOverRetries(graph, config.Work); err != nil {
 		return nil, err
 	}
 	if c.upstream, err = garbagecollector.NewComposedGarbageCollector(ctx, config.Client, client, mapper, graph); err != nil {

@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
 // Upstream backs off from a failed item for up to 1000 s, and offers no way to
@@ -16,11 +18,16 @@ import (
 
 type retrier interface{ retry() }
 
-func takeOverRetries(graph *garbagecollector.GraphBuilder) ([]retrier, error) {
+func takeOverRetries(graph *garbagecollector.GraphBuilder, work *activity.Tracker) ([]retrier, error) {
 	toDelete, toOrphan, _ := graph.GetGraphResources()
 	deletes, deleteErr := takeOver(toDelete)
 	orphans, orphanErr := takeOver(toOrphan)
-	return []retrier{deletes, orphans}, errors.Join(deleteErr, orphanErr)
+	if err := errors.Join(deleteErr, orphanErr); err != nil {
+		return nil, err
+	}
+	work.Measure("garbage_collector_attempt_to_delete", deletes.Len)
+	work.Measure("garbage_collector_attempt_to_orphan", orphans.Len)
+	return []retrier{deletes, orphans}, nil
 }
 
 func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T]) (*retryQueue[T], error) {

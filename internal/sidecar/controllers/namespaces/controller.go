@@ -14,7 +14,10 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
-const workers = 10 // as in kube-controller-manager
+const (
+	queueName = "namespace"
+	workers   = 10 // as in kube-controller-manager
+)
 
 // Config is what the controller needs.
 type Config struct {
@@ -38,12 +41,14 @@ type Controller struct {
 
 // New builds a controller.
 func New(config Config) *Controller {
-	return &Controller{
+	c := &Controller{
 		Config:     config,
-		queue:      workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Name: "namespace"}),
+		queue:      workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[string]{Name: queueName}),
 		endStart:   config.Work.Begin(),
 		lateEvents: map[string][]*mirror.Object{},
 	}
+	c.Work.Measure(queueName, c.queue.Len)
+	return c
 }
 
 // Run works until ctx ends.

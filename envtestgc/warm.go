@@ -1,0 +1,51 @@
+package envtestgc
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/netip"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+)
+
+// probeTimeout bounds the look for a sidecar on an existing cluster.
+const probeTimeout = 5 * time.Second
+
+// joinExisting joins the sidecar of a cluster that "envtest-gc up" made on this
+// machine. For any other cluster it returns a Sidecar that does nothing.
+func joinExisting(ctx context.Context, env *envtest.Environment, config *rest.Config, options []Option) (*Sidecar, error) {
+	idle := &Sidecar{existingCluster: true}
+	if config == nil {
+		return idle, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	control, err := findControl(ctx, config)
+	if err != nil || !control.disposable || !control.isLocal() {
+		return idle, nil //nolint:nilerr // Any cluster but up's may refuse that read.
+	}
+	settings, err := newSettings(env, options)
+	if err != nil {
+		return nil, err
+	}
+	s := &Sidecar{control: control, scheme: settings.env.Scheme}
+	err = s.expectControllers(ctx, settings.controllers)
+	var refused refusal
+	switch {
+	case err == nil:
+		return s, nil
+	case errors.As(err, &refused) && (refused.status == http.StatusConflict || refused.status == http.StatusBadRequest):
+		return nil, err
+	}
+	return idle, nil // It is out of reach, as in a container.
+}
+
+// isLocal keeps a cluster from sending us anywhere else.
+func (c *control) isLocal() bool {
+	address, err := netip.ParseAddrPort(strings.TrimPrefix(c.address, "http://"))
+	return err == nil && address.Addr().IsLoopback()
+}

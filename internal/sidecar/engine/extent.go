@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
+)
+
+// extent is the part of the cluster that a settle speaks for.
+type extent interface {
+	scope() scope.Scope
+	covers(requests.Request) bool
+	retryUnlistable(context.Context)
+	catchUp(context.Context) error
+	// idle waits until the controllers have done the work that they have in it.
+	idle(context.Context) error
+	// changes counts what may have given them more.
+	changes() uint64
+}
+
+type wholeCluster struct{ e *Engine }
+
+func (x wholeCluster) scope() scope.Scope                  { return x.e.scopeOf(scope.Mark{}) }
+func (wholeCluster) covers(requests.Request) bool          { return true }
+func (x wholeCluster) retryUnlistable(ctx context.Context) { x.e.Mirror.RetryUnlistable(ctx) }
+func (x wholeCluster) catchUp(ctx context.Context) error   { return x.e.Mirror.Sync(ctx) }
+func (x wholeCluster) idle(ctx context.Context) error      { return x.e.work.Idle(ctx) }
+func (x wholeCluster) changes() uint64                     { return x.e.outcomes.Changes() }
+
+// maxBarriers covers the longest chain of work that reads and does not write: the
+// look-up of an absent owner, then of a waiting one, then of its dependent.
+// Without a bound, the retries that neighbours ask for could keep it going.
+const maxBarriers = 4
+
+// someNamespaces is the extent of a scope that has namespaces.
+type someNamespaces struct {
+	e                 *Engine
+	of                scope.Scope
+	reach             *scope.Reach
+	requests, changed atomic.Uint64
+}
+
+func (e *Engine) followNamespaces(s scope.Scope) (x *someNamespaces, stop func()) {
+	x = &someNamespaces{e: e, of: s, reach: s.NewReach()}
+	return x, e.outcomes.Follow(func(request requests.Request, changed bool) {
+		if x.covers(request) {
+			x.requests.Add(1)
+			if changed {
+				x.changed.Add(1)
+			}
+		}
+	})
+}
+
+func (x *someNamespaces) scope() scope.Scope             { return x.of }
+func (x *someNamespaces) covers(r requests.Request) bool { return x.reach.Covers(r.Subject()) }
+func (x *someNamespaces) changes() uint64                { return x.changed.Load() }
+
+func (x *someNamespaces) retryUnlistable(ctx context.Context) {
+	if x.of.Blind(ctx) {
+		x.e.Mirror.RetryUnlistable(ctx)
+	}
+}
+
+func (x *someNamespaces) catchUp(ctx context.Context) error {
+	err := x.e.Mirror.Sync(ctx)
+	if x.reach.Extend() { // Writes to what is now within reach went uncounted.
+		x.changed.Add(1)
+	}
+	return err
+}
+
+func (x *someNamespaces) idle(ctx context.Context) error {
+	for range maxBarriers {
+		before := x.requests.Load()
+		if err := x.e.work.Barrier(ctx, func(s activity.Subject) bool { return !x.reach.Covers(s) }); err != nil || x.requests.Load() == before {
+			return err
+		}
+	}
+	return nil
+}

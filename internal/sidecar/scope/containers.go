@@ -1,0 +1,97 @@
+package scope
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+)
+
+// A namespace or a CRD takes its contents along, so it goes last. The server
+// would look only every 5 s whether a CRD's objects had gone.
+
+func isContainer(o *mirror.Object) bool {
+	return o.Is(mirror.Namespaces) || o.Is(mirror.CRDs)
+}
+
+func resourceOf(crd *mirror.Object) schema.GroupResource {
+	return schema.ParseGroupResource(crd.Name)
+}
+
+// blockWhatOlderObjectsNeed keeps a reset from taking an object outside the scope along.
+func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror.Object, inScope sets.Set[types.UID]) {
+	clear(r.protecting)
+	for _, o := range members {
+		var candidates iter.Seq[*mirror.Object]
+		takes := func(other *mirror.Object) bool { return !r.isHousekeeping(other) && !other.Resource.Aggregated }
+		switch {
+		case o.WaitsOn(metav1.FinalizerOrphanDependents):
+			candidates, takes = state.All(), func(other *mirror.Object) bool {
+				return slices.ContainsFunc(other.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == o.UID })
+			}
+		case o.Is(mirror.Namespaces) && !o.Terminating():
+			candidates = state.InNamespace(o.Name)
+		case o.Is(mirror.CRDs) && !o.Terminating():
+			candidates, takes = state.OfKind(resourceOf(o)), func(other *mirror.Object) bool { return other.Resource.CRD == o.UID }
+		default:
+			continue
+		}
+		for other := range candidates {
+			if takes(other) && !inScope.Has(other.UID) && (o.Terminating() || !r.cameBack(other)) {
+				r.protecting[o.UID] = "it would take " + other.Ref().String() + " along, which is not in the scope"
+			}
+		}
+	}
+}
+
+// dropConversion lets a CRD's objects be listed, and so removed, when its webhook has died.
+func (r *Reset) dropConversion(w Writer) func(context.Context, *mirror.Object) error {
+	return func(ctx context.Context, crd *mirror.Object) error {
+		r.mu.Lock()
+		r.unconverted.Insert(crd.UID)
+		r.mu.Unlock()
+		return w.patch(ctx, crd, mergePatch{Spec: []byte(`{"conversion": {"strategy": "None", "webhook": null}}`)})
+	}
+}
+
+// finishContainer ends the deletion of an empty namespace or CRD.
+func (r *Reset) finishContainer(w Writer) func(context.Context, *mirror.Object) error {
+	return func(ctx context.Context, o *mirror.Object) error {
+		switch {
+		case len(strippable(o)) > 0:
+			return w.force(ctx, o)
+		case o.Is(mirror.CRDs):
+			return r.awaitChange(ctx, o) // The server removes its own finalizer.
+		}
+		swept := slices.Contains(r.Controllers, controllers.Namespace)
+		if changed, err := w.finalize(ctx, o, swept); changed || err != nil {
+			return err
+		}
+		for api, cause := range r.Mirror.Discovery().Unavailable() {
+			return fmt.Errorf("it waits for APIService %s.%s, which is unavailable (%w)", api.Version, api.Group, cause)
+		}
+		return errors.New("it is terminating, and the namespace controller cannot finish: ask explain about it")
+	}
+}
+
+func (r *Reset) awaitChange(ctx context.Context, o *mirror.Object) error {
+	waiting, stop := context.WithCancel(ctx)
+	defer stop()
+	check := func(state *mirror.State) {
+		if state.ByUID(o.UID) != o {
+			stop()
+		}
+	}
+	r.Mirror.Observe(waiting, mirror.Observer{OnStart: check, OnChange: func(state *mirror.State, _ mirror.Change) { check(state) }})
+	<-waiting.Done()
+	return ctx.Err()
+}

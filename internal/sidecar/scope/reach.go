@@ -1,0 +1,139 @@
+package scope
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
+)
+
+// probePatience is how long a kind that cannot be listed gets to show that it has nothing in a namespace.
+const probePatience = 2 * time.Second
+
+// Reach is the work that can affect a scope's namespaces: that in them, and
+// that on whatever outside them their objects wait for. It never shrinks.
+type Reach struct {
+	scope Scope
+
+	mu         sync.Mutex
+	namespaces sets.Set[string]
+	owners     sets.Set[name] // cluster-scoped ones that have gone or may go
+}
+
+// NewReach starts with the scope's own namespaces.
+func (s Scope) NewReach() *Reach {
+	return &Reach{scope: s, namespaces: sets.New(s.Namespaces...), owners: sets.New[name]()}
+}
+
+// Covers reports whether a request is within reach.
+func (r *Reach) Covers(s activity.Subject) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	resource := schema.GroupResource{Group: s.Group, Resource: s.Resource}
+	switch {
+	case s.Namespace != "":
+		return r.namespaces.Has(s.Namespace)
+	case resource == mirror.Namespaces && r.namespaces.Has(s.Name), r.owners.Has(name{resource, s.Name}):
+		return true
+	}
+	// The others' work on a Node or a volume can end in any namespace.
+	return !slices.Contains([]string{controllers.GarbageCollector, controllers.Namespace, controllers.PVProtection, resetter}, s.Controller)
+}
+
+// Extend takes in the mirror's present state, and reports whether the reach grew.
+func (r *Reach) Extend() (grew bool) {
+	r.scope.Mirror.Read(func(state *mirror.State) {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for size := -1; size != len(r.namespaces)+len(r.owners); {
+			grew, size = size >= 0, len(r.namespaces)+len(r.owners)
+			r.extend(state)
+		}
+	})
+	return grew
+}
+
+func (r *Reach) extend(state *mirror.State) {
+	waiting, seen := sets.New[types.UID](), sets.New[*mirror.Object]()
+	var climb func(*mirror.Object)
+	climb = func(o *mirror.Object) {
+		if o.WaitsOn(metav1.FinalizerDeleteDependents) && o.Namespace != "" {
+			waiting.Insert(o.UID)
+		}
+		for _, owner := range ownership.Owners(state, o) {
+			resource := state.Discovery.ForKind(schema.FromAPIVersionAndKind(owner.Reference.APIVersion, owner.Reference.Kind))
+			if resource == nil || resource.Namespaced {
+				continue
+			}
+			exists, key := owner.Status == ownership.Exists, name{resource.GroupResource(), owner.Name}
+			if exists && !seen.Has(owner.Object) {
+				seen.Insert(owner.Object)
+				climb(owner.Object)
+			}
+			if exists && !owner.Object.Terminating() && !r.owners.Has(key) {
+				continue
+			}
+			r.owners.Insert(key)
+			if o.Namespace == "" {
+				r.owners.Insert(name{o.Resource.GroupResource(), o.Name})
+			}
+			if exists && owner.Object.Is(mirror.Namespaces) {
+				r.namespaces.Insert(owner.Name)
+			}
+		}
+	}
+	Mark{Namespaces: r.namespaces.UnsortedList()}.each(state, climb)
+
+	// A reference from another namespace is invalid, and blocks all the same until it is collected.
+	if len(waiting) == 0 {
+		return
+	}
+	for o := range state.All() {
+		if o.Namespace != "" && slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool { return waiting.Has(owner.UID) }) {
+			r.namespaces.Insert(o.Namespace)
+		}
+	}
+}
+
+// Blind reports whether a kind that cannot be listed may have objects in the
+// scope, or owns one that is.
+func (s Scope) Blind(ctx context.Context) (blind bool) {
+	var suspects []schema.GroupVersionResource
+	s.Mirror.Read(func(state *mirror.State) {
+		unlistable := state.Unlistable()
+		if blind = len(unlistable) > 0; !blind || len(s.Namespaces) == 0 {
+			return
+		}
+		blind = false
+		for r := range state.Watched() {
+			if r.Namespaced && unlistable[r.GroupResource()] != nil {
+				suspects = append(suspects, r.GroupVersionResource())
+			}
+		}
+		s.each(state, func(o *mirror.Object) {
+			blind = blind || unlistable[o.Resource.GroupResource()] != nil || slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool {
+				r := state.Discovery.ForKind(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind))
+				return r != nil && unlistable[r.GroupResource()] != nil
+			})
+		})
+	})
+	ctx, cancel := context.WithTimeout(ctx, probePatience)
+	defer cancel()
+	// A list that finds nothing needs no conversion webhook.
+	return blind || slices.ContainsFunc(suspects, func(resource schema.GroupVersionResource) bool {
+		return slices.ContainsFunc(s.Namespaces, func(namespace string) bool {
+			list, err := s.Reader.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{Limit: 1})
+			return err != nil || len(list.Items) > 0
+		})
+	})
+}
