@@ -12,8 +12,8 @@ import (
 // Resource is one served resource. It must not be modified.
 type Resource struct {
 	// APIResource has Group set, and Version set to the one best used: a CRD's
-	// storage version where that is served, since it needs no conversion, and
-	// otherwise the preferred one.
+	// storage version where that is served, since it is the least likely to need
+	// conversion, and otherwise the preferred one.
 	metav1.APIResource
 	// Versions are all the versions that serve it.
 	Versions []string

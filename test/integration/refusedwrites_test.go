@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -101,4 +103,39 @@ func TestThe404ForANamespaceThatHasGoneIsARefusal(t *testing.T) {
 	f.Create(Namespace, name)
 	f.Settle()
 	f.ExpectState(Gone, stranded)
+}
+
+func TestAKindNamedEventsIsNoEvent(t *testing.T) {
+	f := given(t)
+	event := NewKind()
+	event.Name = "Event"
+	f.InstallCRD(event)
+	owner := f.Create(ConfigMap, "owner")
+	f.Create(event, "child", OwnedBy(owner))
+	f.Webhook(RefuseControllers("still in use", event))
+
+	f.Delete(owner, Orphan)
+
+	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(ContainSubstring("still in use")))
+}
+
+// A round of them outlasts the interval between retries, so these leave no idle instant.
+func TestSlowRefusalsStillEndSettle(t *testing.T) {
+	f := given(t)
+	owner := f.Create(ConfigMap, "owner")
+	for i := range 100 {
+		f.Create(Secret, fmt.Sprint("child-", i), OwnedBy(owner))
+	}
+	refuse := RefuseControllers("still in use", Secret)
+	f.Webhook(func(request *admissionv1.AdmissionRequest, hang func()) string {
+		refusal := refuse(request, hang)
+		if refusal != "" {
+			time.Sleep(500 * time.Millisecond)
+		}
+		return refusal
+	})
+
+	f.Delete(owner, Background)
+
+	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(envtestgc.ErrObstructed))
 }

@@ -144,3 +144,19 @@ func TestATerminatingObjectIsNotDeletedAgainWithAnotherPolicy(t *testing.T) {
 
 	f.ExpectState(Alive, leaf)
 }
+
+func TestDroppingAnOwnerThatWasOnceOrphaningIsConditionalToo(t *testing.T) {
+	eachPatchStyle(t, func(f *Fixture, proxy *Proxy, kind Kind) {
+		gone := deleted(f, f.Create(ConfigMap, "gone"), Orphan)
+		f.Settle()
+		dropping, proceed := proxy.Hold(func(r *http.Request) bool { return r.Method == http.MethodPatch })
+
+		child := f.Create(kind, "child", OwnedBy(gone, f.Create(ConfigMap, "living")))
+		<-dropping
+		f.SetOwners(child, gone.Reference())
+		proceed()
+		f.Settle()
+
+		f.ExpectState(Gone, child)
+	})
+}

@@ -38,6 +38,11 @@ func currentGoroutine() (id goroutine) {
 	return id
 }
 
+// Follow has the items that workers take from now on followed, so that a barrier can pass over them.
+func (t *Tracker) Follow() {
+	t.following.Store(true)
+}
+
 // Attribute says that the calling goroutine is about to make a request.
 func (t *Tracker) Attribute(subject Subject) {
 	if !t.following.Load() {
@@ -66,7 +71,6 @@ func (t *Tracker) Measure(name string, length func() int) {
 // that hands on to a second queue, but not for the items that are foreign.
 // foreign runs under t's lock.
 func (t *Tracker) Barrier(ctx context.Context, foreign func(Subject) bool) error {
-	t.following.Store(true)
 	t.mu.Lock()
 	begun := slices.Collect(maps.Keys(t.begun))
 	t.mu.Unlock()
@@ -122,7 +126,7 @@ func (t *Tracker) passTaken(ctx context.Context, q *queue, foreign func(Subject)
 			items = append(items, it)
 		}
 	}
-	// Otherwise some were taken before any barrier, or are finished on another goroutine.
+	// Otherwise some were taken before Follow, or are finished on another goroutine.
 	followed := !q.handsOver && uint64(len(items)) == q.started-q.finished
 	t.mu.Unlock()
 

@@ -22,7 +22,7 @@ type Tracker struct {
 
 // family is what a tracker shares with all that descend from it.
 type family struct {
-	// following is set by the first barrier, so that nobody else pays for them.
+	// following is off at first, so that a suite without barriers does not pay for them.
 	following atomic.Bool
 
 	mu       sync.Mutex // also for the fields of the trackers and their queues

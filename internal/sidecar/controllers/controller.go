@@ -45,7 +45,9 @@ type Env struct {
 	Informers *mirror.Informers
 	Work      *activity.Tracker
 	GCWorkers int
-	RootCA    []byte
+	// BackoffsHeld reports whether work that has been put off must wait for [Runner.EndBackoffs].
+	BackoffsHeld func() bool
+	RootCA       []byte
 }
 
 // Runner is a built controller.

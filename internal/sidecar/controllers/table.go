@@ -44,7 +44,7 @@ var table = []Controller{
 		Set: defaultSet, reasons: collector.Reasons,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			c, err := collector.New(ctx, collector.Config{
-				Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Work: e.Work, Workers: e.GCWorkers,
+				Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Work: e.Work, Workers: e.GCWorkers, BackoffsHeld: e.BackoffsHeld,
 			})
 			return Runner{Run: c.Run, StartsBeforeListing: true, EndBackoffs: c.EndBackoffs}, err
 		},

@@ -38,6 +38,12 @@ const (
 // transientBackoff spaces Settle's attempts at a request whose failure should pass.
 var transientBackoff = wait.Backoff{Duration: time.Millisecond, Factor: 2, Steps: 10, Cap: 100 * time.Millisecond}
 
+// retriesLeftToSettle stops all other retries while Settle runs. It needs an idle
+// instant, which refusals that are slow or many would otherwise never leave.
+func (e *Engine) retriesLeftToSettle() bool {
+	return e.settles.running.Load()
+}
+
 // retryNow queues all the work that may have failed.
 func (e *Engine) retryNow() {
 	for name, r := range e.generation.Load().runners {
@@ -61,6 +67,9 @@ func (e *Engine) retryInBackground() {
 			failedBy := time.Now()
 			if !activity.Sleep(e.lifetime, retryInterval) {
 				return
+			}
+			if e.retriesLeftToSettle() {
+				continue
 			}
 			ctx, cancel := context.WithTimeout(e.lifetime, retryPassLimit)
 			_ = e.retryPass(ctx, failedBy, wholeCluster{e}) // The next pass takes over.

@@ -29,6 +29,9 @@ func (e *Engine) Mark(ctx context.Context, namespaces []string) (scope.Mark, err
 	if err := scope.CheckNamespaces(namespaces); err != nil {
 		return mark, err
 	}
+	if len(namespaces) > 0 {
+		e.work.Follow()
+	}
 	err := e.Mirror.Sync(ctx)
 	e.Mirror.Read(func(state *mirror.State) { mark.Revision = state.Revision() })
 	return mark, err

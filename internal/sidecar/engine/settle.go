@@ -25,6 +25,7 @@ var (
 // queues busy. A run serves everybody who called before it started.
 type settles struct {
 	started atomic.Uint64
+	running atomic.Bool
 	turn    *semaphore.Weighted
 	// These belong to whoever has the turn.
 	finished uint64
@@ -41,7 +42,9 @@ func (e *Engine) Settle(ctx context.Context) error {
 	defer s.turn.Release(1)
 	if s.finished <= earlier {
 		run := s.started.Add(1)
+		s.running.Store(true)
 		err := e.settle(ctx, wholeCluster{e})
+		s.running.Store(false)
 		if err != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -78,7 +81,7 @@ func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) 
 
 // converge returns when the controllers have seen every write, their own
 // included, and have found nothing more to write. Work that just reads does
-// not start another round, so other people's writes cannot starve it.
+// not start another round, so writes that give them nothing to write cannot starve it.
 func converge(ctx context.Context, x extent) error {
 	if err := x.idle(ctx); err != nil {
 		return err

@@ -65,7 +65,7 @@ func subjectsOf(m *mirror.Mirror, w requests.Write) (objects []*mirror.Object) {
 			objects = []*mirror.Object{o}
 		}
 	})
-	// A Pod goes only at the delete that ends its grace period.
+	// A terminating Pod can need a second delete, which ends its grace period.
 	return slices.DeleteFunc(objects, func(o *mirror.Object) bool {
 		return w.Method == http.MethodDelete && o.Terminating() && (w.Name == "" || !o.Is(mirror.Pods))
 	})

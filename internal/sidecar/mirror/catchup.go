@@ -11,7 +11,7 @@ import (
 
 // Some writes are no API object, such as the server's own lease every ten
 // seconds. Each leaves a gap in the delivered revisions that looks like a slow
-// watch, and that only a list of every kind can close.
+// watch, and stays until every kind has passed it: by an event, a bookmark or a list.
 const (
 	// gapPatience is how long a caller waits for the watches before that.
 	gapPatience = 10 * time.Millisecond

@@ -150,7 +150,9 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 		m.confirmList(f, objects, resourceVersion)
 	}
 	m.notifyList(f.kind)
-	m.setFailure(f, nil)
+	if !m.state.hides(f.resource) { // For a moment, the server may still answer for it.
+		m.setFailure(f, nil)
+	}
 	m.raiseBaseline()
 	return true
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
 const (
@@ -102,14 +103,19 @@ func (m *Mirror) listFailed(f *feed, err error) {
 	f.failedLists.extend()
 	var status apierrors.APIStatus
 	broken := errors.As(err, &status) && status.Status().Code == http.StatusInternalServerError
-	_, hidden := m.state.Discovery.Hidden()[f.resource.GroupResource()]
 	switch {
-	case f.resource.Aggregated, hidden && f.resource.CRD != "",
+	case f.resource.Aggregated, m.state.hides(f.resource),
 		broken && f.resource.ConvertedByWebhook,
 		broken && f.resource.CRD != "" && f.failedLists.length > flukes,
 		f.failedLists.outlastsLag():
 		m.setFailure(f, err)
 	}
+}
+
+// hides reports whether r is a CRD's, and another API gets its requests.
+func (s *State) hides(r *discovery.Resource) bool {
+	_, hidden := s.Discovery.Hidden()[r.GroupResource()]
+	return hidden && r.CRD != ""
 }
 
 func isConnectionError(err error) bool {

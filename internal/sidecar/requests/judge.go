@@ -26,7 +26,7 @@ func judgeWrite(reader http.RoundTripper, req *http.Request, w Write, a answer) 
 		// This has upstream delete the objects one by one, and each is judged.
 		return outcome{changed: true}, a.restated(http.StatusMethodNotAllowed, metav1.StatusReasonMethodNotAllowed)
 	case a.StatusCode == http.StatusUnsupportedMediaType && req.Header.Get("Content-Type") == string(types.StrategicMergePatchType):
-		return outcome{}, a // Upstream goes on with a merge patch, which is judged.
+		return outcome{probe: true}, a // Upstream goes on with a merge patch, which is judged.
 	}
 
 	read := readObject(reader, req, w.Subresource)
@@ -47,7 +47,7 @@ func readObject(reader http.RoundTripper, write *http.Request, subresource strin
 	if subresource != "" {
 		target.Path, target.RawPath = strings.TrimSuffix(target.Path, "/"+subresource), ""
 	}
-	req, err := http.NewRequestWithContext(write.Context(), http.MethodGet, target.String(), nil)
+	req, err := http.NewRequestWithContext(write.Context(), http.MethodGet, target.String(), nil) //nolint:gosec // It goes where the write went.
 	if err != nil {
 		return answer{err: err}
 	}

@@ -9,7 +9,7 @@ import (
 
 // outcome is how a request ended.
 type outcome struct {
-	succeeded bool
+	probe     bool   // it says nothing, since another request follows
 	gone      bool   // the object does not exist
 	failure   string // empty unless the controller has to try again
 	transient bool   // trying again is likely to be enough
@@ -24,7 +24,7 @@ func outcomeOf(request Request, a answer) outcome {
 		return outcome{failure: a.err.Error(), transient: errors.Is(a.err, ErrInterrupted), changed: request.isWrite()}
 	}
 	if !a.failed() {
-		return outcome{succeeded: true, changed: request.isWrite()}
+		return outcome{changed: request.isWrite()}
 	}
 	status, _ := a.status()
 	// A collection's delete can fail half way.

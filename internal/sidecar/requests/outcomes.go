@@ -114,6 +114,7 @@ func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
 		(*report)(request, result.changed)
 	}
 	switch {
+	case result.probe:
 	case result.gone:
 		for _, request.Method = range []string{http.MethodGet, http.MethodDelete, http.MethodPatch, http.MethodPut} {
 			delete(o.failures, request)

@@ -66,7 +66,7 @@ func (r Request) isWrite() bool {
 
 // isEvent reports whether r records an Event, which happens outside any work item.
 func (r Request) isEvent() bool {
-	return r.Resource.Resource == "events" && (r.Method == http.MethodPost || r.Method == http.MethodPatch)
+	return (r.Resource == mirror.Events || r.Resource == mirror.EventsAlias) && (r.Method == http.MethodPost || r.Method == http.MethodPatch)
 }
 
 var paths = apirequest.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}

@@ -27,7 +27,7 @@ func (t *gated) RoundTrip(req *http.Request) (*http.Response, error) {
 	if t.id.Work != nil && !request.isEvent() {
 		t.id.Work.Attribute(request.Subject())
 	}
-	// Only the gate may abandon a request, or it could not know when a write has ended.
+	// The caller may not abandon a request, or the gate could not know when a write has ended.
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(req.Context()))
 	defer cancel(nil)
 	f := &flight{Pending{Request: request}, t.id.Repeatable, cancel}
@@ -65,9 +65,9 @@ func (t *gated) write(req *http.Request, p Pending, subresource string) (outcome
 	a := exchange(t.writer, req)
 	switch unconfirmed := &t.gate.outcomes.Unconfirmed; {
 	case a.inconclusive() && !neverSent(a.err):
-		unconfirmed.add(p, w.premise())
+		unconfirmed.add(w, p.Since)
 	case a.err == nil && !a.failed():
-		unconfirmed.repeated(w.Request)
+		unconfirmed.committed(w)
 		succeeded(req.Context(), a.body)
 	}
 	if a.failed() && t.id.Repeatable && !w.isEvent() {

@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"bytes"
 	"net/http"
 	"slices"
 	"sync"
@@ -22,6 +23,7 @@ type Unconfirmed struct {
 
 type unconfirmedWrite struct {
 	Pending
+	body    []byte
 	premise premise
 }
 
@@ -45,17 +47,16 @@ func (u *Unconfirmed) DropOvertaken(state *mirror.State, caughtUpAt time.Time) {
 	})
 }
 
-func (u *Unconfirmed) add(write Pending, premise premise) {
+func (u *Unconfirmed) add(w Write, sent time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.writes = append(slices.DeleteFunc(u.writes, unconfirmedWrite.expired), unconfirmedWrite{write, premise})
+	u.writes = append(slices.DeleteFunc(u.writes, unconfirmedWrite.expired), unconfirmedWrite{Pending{w.Request, sent}, w.Body, w.premise()})
 }
 
-// repeated takes in a success. A delete or a patch that names no version has
-// nothing left to do once its repetition has been committed.
-func (u *Unconfirmed) repeated(request Request) {
+// committed takes in a success. The same write has nothing left to do after it, unless it creates.
+func (u *Unconfirmed) committed(repetition Write) {
 	u.drop(func(w unconfirmedWrite) bool {
-		return w.Request == request && w.Method != http.MethodPost && w.premise.ResourceVersion == ""
+		return w.Request == repetition.Request && w.Method != http.MethodPost && bytes.Equal(w.body, repetition.Body)
 	})
 }
 

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
-	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apitest"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
@@ -29,7 +28,7 @@ func runWorker(t *testing.T, test func(worker)) {
 		w := worker{Case: c, a: c.Put("configmaps", "a"), b: c.Put("configmaps", "b")}
 		collector := &Collector{
 			Config:   Config{Mirror: c.StartMirror(), Metadata: c.Metadata(c.HTTP)},
-			readings: readings{byUID: map[types.UID]*reading{}}, orphaning: lru.New(1),
+			readings: readings{byUID: map[types.UID]*reading{}},
 		}
 		collector.Mirror.Observe(c.Ctx, mirror.Observer{OnChange: func(state *mirror.State, change mirror.Change) {
 			collector.noteUnknownOwners(state, change.Object())

@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 	"k8s.io/kubernetes/pkg/controller/garbagecollector"
-	"k8s.io/utils/lru"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
@@ -22,8 +21,6 @@ const (
 	graphQueue = "garbage_collector_graph_changes"
 	// syncPeriod can be tiny because our discovery blocks until it has news.
 	syncPeriod = time.Millisecond
-
-	rememberedOrphanings = 100_000
 )
 
 // Config is what a collector needs.
@@ -34,6 +31,8 @@ type Config struct {
 	// Work must adopt the queues that New creates.
 	Work    *activity.Tracker
 	Workers int
+	// BackoffsHeld reports whether failed items must wait for [Collector.EndBackoffs].
+	BackoffsHeld func() bool
 }
 
 // Collector is one life of upstream's collector, with a graph of its own.
@@ -44,7 +43,6 @@ type Collector struct {
 	kindsNotInGraph       *activity.Tracker
 	kindsChanged, masking chan struct{}
 	readings              readings
-	orphaning             *lru.Cache // the UIDs of owners that were deleted with the orphan policy
 
 	// mu is also held while the graph builder is given an event, which keeps them
 	// in order. The mirror's lock comes before it.
@@ -67,7 +65,6 @@ func New(ctx context.Context, config Config) (*Collector, error) {
 		masks:           map[types.UID]*mask{},
 		deletedCRDs:     map[schema.GroupResource]*discovery.Resource{},
 		readings:        readings{byUID: map[types.UID]*reading{}},
-		orphaning:       lru.New(rememberedOrphanings),
 	}
 	c.endKindsNotInGraph = c.kindsNotInGraph.Begin()
 
@@ -76,7 +73,7 @@ func New(ctx context.Context, config Config) (*Collector, error) {
 	client, mapper := client{c: c, lifetime: ctx}, newMapper(c)
 	graph := garbagecollector.NewDependencyGraphBuilder(ctx, client, mapper, garbagecollector.DefaultIgnoredResources(), informerFactory{c}, started)
 	var err error
-	if c.queues, err = takeOverRetries(graph, config.Work); err != nil {
+	if c.queues, err = takeOverRetries(graph, config.Work, config.BackoffsHeld); err != nil {
 		return nil, err
 	}
 	if c.upstream, err = garbagecollector.NewComposedGarbageCollector(ctx, config.Client, client, mapper, graph); err != nil {

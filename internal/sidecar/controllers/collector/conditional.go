@@ -1,6 +1,7 @@
 package collector
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -9,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
 // Upstream decides from a read, and then writes without a condition: always
@@ -48,8 +51,9 @@ func (r resourceClient) patchAsRead(name string, patch []byte, options metav1.Pa
 		return r.ResourceInterface.Patch(r.lifetime, name, types.StrategicMergePatchType, patch, options)
 	}
 	read := r.c.readings.spend(sent.UID)
-	if read == nil {
-		return nil, errChanged
+	if read == nil { // Its owner may have stopped orphaning, and upstream goes on until the dependent has gone.
+		_, err := r.ResourceInterface.Get(r.lifetime, name, metav1.GetOptions{})
+		return nil, cmp.Or(err, errChanged)
 	}
 	references, err := read.referencesAfter(patch)
 	if err != nil {
@@ -81,7 +85,7 @@ func (r *reading) referencesAfter(patch []byte) ([]metav1.OwnerReference, error)
 	references := slices.DeleteFunc(result.OwnerReferences, func(reference metav1.OwnerReference) bool {
 		return !slices.ContainsFunc(r.OwnerReferences, func(read metav1.OwnerReference) bool { return read.UID == reference.UID })
 	})
-	if err == nil && len(references) == 0 { // Upstream patches only what keeps an owner.
+	if err == nil && len(references) == 0 { // Orphaning apart, upstream patches only what keeps an owner.
 		err = errChanged
 	}
 	return references, err
@@ -112,7 +116,10 @@ func (r resourceClient) writeAsRead(read *reading, write func(resourceVersion st
 	return errChanged
 }
 
-func (c *Collector) isOrphaning(owner types.UID) bool {
-	_, known := c.orphaning.Get(owner)
-	return known
+func (c *Collector) isOrphaning(uid types.UID) (orphaning bool) {
+	c.Mirror.Read(func(state *mirror.State) {
+		owner := state.ByUID(uid)
+		orphaning = owner != nil && owner.WaitsOn(metav1.FinalizerOrphanDependents)
+	})
+	return orphaning
 }

@@ -32,7 +32,7 @@ func (m mapper) KindFor(resource schema.GroupVersionResource) (schema.GroupVersi
 }
 
 // RESTMapping maps every served version of a kind to the one that is watched,
-// which needs no conversion webhook.
+// which is the least likely to need a conversion webhook.
 func (m mapper) RESTMapping(kind schema.GroupKind, versions ...string) (*meta.RESTMapping, error) {
 	for _, version := range versions {
 		if r := m.resourceFor(kind.WithVersion(version)); r != nil {

@@ -47,9 +47,6 @@ func (c *Collector) deliver(state *mirror.State, change mirror.Change) {
 		m.handler.OnDelete(o)
 	} else {
 		c.noteUnknownOwners(state, o)
-		if o.WaitsOn(metav1.FinalizerOrphanDependents) {
-			c.orphaning.Add(o.UID, nil)
-		}
 		if shown := c.applyMask(old, o, masked, m.handler); old == nil {
 			m.handler.OnAdd(shown, false)
 		} else if matters(old, shown) {

@@ -13,15 +13,18 @@ import (
 )
 
 // Upstream backs off from a failed item for up to 1000 s, and offers no way to
-// cut that short. This file is the sidecar's one reach into upstream: it sets
-// the exported, embedded field of the queues that GetGraphResources returns.
+// cut that short. This file is the sidecar's one use of reflection on upstream:
+// it sets the exported, embedded field of the queues that GetGraphResources returns.
+
+// heldBackoff is the least that a delay which ends while it is held is extended by.
+const heldBackoff = 100 * time.Millisecond
 
 type retrier interface{ retry() }
 
-func takeOverRetries(graph *garbagecollector.GraphBuilder, work *activity.Tracker) ([]retrier, error) {
+func takeOverRetries(graph *garbagecollector.GraphBuilder, work *activity.Tracker, held func() bool) ([]retrier, error) {
 	toDelete, toOrphan, _ := graph.GetGraphResources()
-	deletes, deleteErr := takeOver(toDelete)
-	orphans, orphanErr := takeOver(toOrphan)
+	deletes, deleteErr := takeOver(toDelete, held)
+	orphans, orphanErr := takeOver(toOrphan, held)
 	if err := errors.Join(deleteErr, orphanErr); err != nil {
 		return nil, err
 	}
@@ -30,7 +33,7 @@ func takeOverRetries(graph *garbagecollector.GraphBuilder, work *activity.Tracke
 	return []retrier{deletes, orphans}, nil
 }
 
-func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T]) (*retryQueue[T], error) {
+func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T], held func() bool) (*retryQueue[T], error) {
 	var field reflect.Value
 	if holder := reflect.Indirect(reflect.ValueOf(queue)); holder.Kind() == reflect.Struct {
 		field = holder.FieldByName("TypedDelayingInterface")
@@ -39,7 +42,7 @@ func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T]) (*ret
 		return nil, errors.New("client-go's rate-limiting queue has changed shape: build envtest-gc with the Kubernetes modules that its go.mod pins")
 	}
 	inner, _ := reflect.TypeAssert[workqueue.TypedDelayingInterface[T]](field)
-	q := &retryQueue[T]{TypedDelayingInterface: inner, waiting: map[T]*time.Timer{}}
+	q := &retryQueue[T]{TypedDelayingInterface: inner, held: held, waiting: map[T]*time.Timer{}}
 	field.Set(reflect.ValueOf(q))
 	return q, nil
 }
@@ -47,6 +50,7 @@ func takeOver[T comparable](queue workqueue.TypedRateLimitingInterface[T]) (*ret
 // retryQueue keeps upstream's delays, in timers that it can fire early.
 type retryQueue[T comparable] struct {
 	workqueue.TypedDelayingInterface[T]
+	held    func() bool
 	mu      sync.Mutex
 	waiting map[T]*time.Timer
 }
@@ -55,7 +59,19 @@ func (q *retryQueue[T]) AddAfter(item T, delay time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.waiting[item] == nil && !q.ShuttingDown() {
-		q.waiting[item] = time.AfterFunc(delay, func() { q.Add(item) })
+		q.waiting[item] = time.AfterFunc(delay, func() { q.expire(item, delay) })
+	}
+}
+
+func (q *retryQueue[T]) expire(item T, delay time.Duration) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	switch timer := q.waiting[item]; {
+	case timer == nil || q.ShuttingDown():
+	case q.held():
+		timer.Reset(max(delay, heldBackoff))
+	default:
+		q.Add(item)
 	}
 }
 

@@ -11,7 +11,7 @@ func newSlowQueue(t *testing.T) (workqueue.TypedRateLimitingInterface[string], r
 	t.Helper()
 	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[string](time.Hour, time.Hour))
 	t.Cleanup(queue.ShutDown)
-	retries, err := takeOver(queue)
+	retries, err := takeOver(queue, func() bool { return false })
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -43,7 +43,7 @@ func TestAQueueOfAnotherShapeIsRefused(t *testing.T) {
 	type wrapped struct {
 		workqueue.TypedRateLimitingInterface[string]
 	}
-	if _, err := takeOver[string](wrapped{}); err == nil {
+	if _, err := takeOver[string](wrapped{}, nil); err == nil {
 		t.Fatal("got no error")
 	}
 }

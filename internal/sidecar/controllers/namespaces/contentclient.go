@@ -18,6 +18,8 @@ type contentClient struct {
 	c *Controller
 	// spared is whether a list has shown an object that nobody has deleted.
 	spared bool
+	// failed is whether the delete of a collection has, which the deleter follows up one by one.
+	failed bool
 	// oneByOne has the deleter do without deletes of collections.
 	oneByOne bool
 }
@@ -55,7 +57,9 @@ func (r contents) DeleteCollection(ctx context.Context, options metav1.DeleteOpt
 		listOptions.ResourceVersion = strconv.FormatUint(newest, 10)
 		listOptions.ResourceVersionMatch = metav1.ResourceVersionMatchNotOlderThan
 	}
-	return r.ResourceInterface.DeleteCollection(ctx, options, listOptions)
+	err := r.ResourceInterface.DeleteCollection(ctx, options, listOptions)
+	r.failed = r.failed || err != nil
+	return err
 }
 
 func (r contents) List(ctx context.Context, options metav1.ListOptions) (*metav1.PartialObjectMetadataList, error) {

@@ -27,7 +27,7 @@ func (c *Controller) sweep(ctx context.Context, name string) error {
 	deleter := deletion.NewNamespacedResourcesDeleter(ctx, namespaces, contents, c.Client.CoreV1(), discover, corev1.FinalizerKubernetes)
 	err := deleter.Delete(ctx, name)
 	// The server's delete of a collection succeeds though a webhook refuses an object with 404.
-	if err != nil && contents.spared {
+	if err != nil && contents.spared && !contents.failed {
 		contents.oneByOne = true
 		err = deleter.Delete(ctx, name)
 	}
