@@ -13,16 +13,15 @@ import (
 type group struct {
 	call        caller
 	isElsewhere serverCheck
-	turn        chan struct{} // held during a run
+	turn        chan struct{} // held during a run of the whole cluster
 	requests    atomic.Uint64 // counts the managers' requests that may write
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at the next update; nil while nobody waits
 	managers []*Manager
-	// activity counts what may have written, or may have missed a catch-up:
-	// reconciles, handlers that wrote, and new managers, informers and lists.
+	// activity counts what may have missed a catch-up: new managers, informers, handlers and lists.
 	activity uint64
-	current  *run
+	runs     []*run // those under way
 	started  uint64 // counts runs
 	finished uint64 // the last run that has a result
 	result   error
@@ -36,6 +35,7 @@ func (g *group) countingRequests(next http.RoundTripper) http.RoundTripper {
 	return roundTripper(func(r *http.Request) (*http.Response, error) {
 		if r.Method != http.MethodGet {
 			g.requests.Add(1)
+			defer g.noteWrite(r.URL.Path)
 		}
 		return next.RoundTrip(r)
 	})
@@ -87,9 +87,9 @@ func gaveUp(ctx context.Context, what string) error {
 }
 
 // busy says what keeps some manager from rest, or nothing. The lock must be held.
-func (g *group) busy() string {
+func (g *group) busy(x extent) string {
 	for _, m := range g.managers {
-		if what := m.busy(); what != "" {
+		if what := m.busy(x); what != "" {
 			return what
 		}
 	}
@@ -97,10 +97,10 @@ func (g *group) busy() string {
 }
 
 // idle waits for an instant when no manager is busy, and returns the activity up to it.
-func (g *group) idle(ctx context.Context) (activity uint64, err error) {
-	err = g.await(ctx, func() string {
-		activity = g.activity
-		return g.busy()
+func (r *run) idle(ctx context.Context) (activity uint64, err error) {
+	err = r.await(ctx, func() string {
+		activity = r.activity + r.own
+		return r.busy(r.extent)
 	})
 	return activity, err
 }

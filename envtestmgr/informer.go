@@ -153,7 +153,7 @@ func (h *handler) tell(call func()) {
 	before := h.group.requests.Load()
 	call()
 	if h.group.requests.Load() != before {
-		h.group.locked(func() { h.group.activity++ })
+		h.group.locked(func() { h.group.note((*run).whole) })
 	}
 }
 

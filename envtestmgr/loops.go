@@ -98,7 +98,7 @@ type loopFinder struct {
 }
 
 func (f *loopFinder) check(ctx context.Context) error {
-	h, err := f.writesSince(ctx, f.revision, false)
+	h, err := f.writesSince(ctx, f.revision)
 	if err != nil {
 		return nil //nolint:nilerr // The run meets that error itself.
 	}
@@ -108,7 +108,7 @@ func (f *loopFinder) check(ctx context.Context) error {
 	}
 	f.revision = h.Revision
 	for _, w := range h.Writes {
-		if w.routine() {
+		if w.routine() || !f.covers(w.Namespace) {
 			continue
 		}
 		id := objectID{w.resource().WithVersion(w.Version), w.key()}

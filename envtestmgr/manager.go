@@ -184,7 +184,7 @@ func (m *Manager) standsBy() bool {
 }
 
 // busy says what keeps m from rest, or nothing. The lock must be held.
-func (m *Manager) busy() string {
+func (m *Manager) busy(x extent) string {
 	switch {
 	case m.phase == stopping:
 		return "the manager made at " + m.origin + " is stopping"
@@ -199,7 +199,7 @@ func (m *Manager) busy() string {
 		}
 	}
 	for _, q := range m.controllers {
-		if what := q.busy(); what != "" {
+		if what := q.busy(x); what != "" {
 			return what
 		}
 	}

@@ -150,7 +150,7 @@ func (q *queue) delay(it *item, slot **delay, end time.Time, options priorityque
 	d.clock = time.AfterFunc(time.Until(end), func() {
 		forward := func() {}
 		g.update(func() {
-			if *slot == d && g.current == nil {
+			if *slot == d && !g.holds(it.request.Namespace) {
 				forward = q.end(it, d)
 			}
 		})
@@ -213,7 +213,7 @@ func (q *queue) begin(request reconcile.Request) bool {
 	}
 	it := q.item(request)
 	it.queued, it.running, q.active[it] = false, true, struct{}{}
-	g.activity++
+	g.note(func(r *run) bool { return r.covers(request.Namespace) })
 	return true
 }
 
@@ -224,8 +224,10 @@ func (q *queue) reconciled(request reconcile.Request, err error) {
 	if it := q.items[request]; it != nil {
 		it.err = err
 	}
-	if g.current != nil {
-		g.current.count(work{q, request}, err)
+	for _, r := range g.runs {
+		if r.covers(request.Namespace) {
+			r.count(work{q, request}, err)
+		}
 	}
 }
 
@@ -260,7 +262,7 @@ func (q *queue) suspended() bool {
 }
 
 // busy says what keeps the controller from rest, or nothing. The lock must be held.
-func (q *queue) busy() string {
+func (q *queue) busy(x extent) string {
 	switch m := q.manager; {
 	case q.suspended():
 		return ""
@@ -271,6 +273,9 @@ func (q *queue) busy() string {
 		return fmt.Sprintf("controller %q has not started", q.name)
 	}
 	for it := range q.active {
+		if !x.covers(it.request.Namespace) {
+			continue
+		}
 		if it.running && waitsFor("reconciles") {
 			return fmt.Sprintf("controller %q is reconciling %s", q.name, nameOf(it.request.NamespacedName))
 		}

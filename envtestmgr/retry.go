@@ -35,13 +35,13 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 	}
 	written := map[string]bool{} // by namespace
 	for _, w := range h.Writes {
-		if w.Revision > r.revision && !w.routine() {
+		if w.Revision > r.revision && !w.routine() && r.covers(w.Namespace) {
 			written[w.Namespace] = true
 		}
 	}
 	var failures []error
 	count := r.enqueue(func(q *queue, it *item) *delay {
-		if it.backoff == nil || q.suspended() {
+		if it.backoff == nil || q.suspended() || !r.covers(it.request.Namespace) {
 			return nil
 		}
 		w := work{q, it.request}

@@ -21,6 +21,9 @@ const defaultTimeout = time.Minute
 // itself, so that a reconciler that polls cannot keep it going.
 type run struct {
 	*group
+	extent
+	// own counts, under the lock, what may have written in it: reconciles, and handlers that wrote.
+	own      uint64
 	began    time.Time
 	revision uint64 // up to which the last round caught up
 	strikes  map[work]*strikes
@@ -37,9 +40,12 @@ func (w work) String() string {
 	return fmt.Sprintf("controller %q on %s", w.name, nameOf(w.NamespacedName))
 }
 
-// Settle lets callers share runs, so that they do not keep each other's queues
-// busy with retries. A run serves everybody who called before it started.
+// Settle stands in for the sidecar's.
 func (g *group) Settle(ctx context.Context) error {
+	return g.settleExtent(ctx, extent{})
+}
+
+func (g *group) settleExtent(ctx context.Context, x extent) error {
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
@@ -48,32 +54,52 @@ func (g *group) Settle(ctx context.Context) error {
 	g.mu.Lock()
 	earlier, managed := g.started, len(g.managers) > 0
 	g.mu.Unlock()
-	if !managed {
-		_, err := g.call(ctx, http.MethodPost, "/settle", nil)
+	switch {
+	case !managed:
+		_, err := g.call(ctx, http.MethodPost, "/settle", x.query())
 		return err
+	case x.whole():
+		return g.share(ctx, earlier)
 	}
+	return g.runOnce(ctx, x)
+}
 
+// share lets callers share runs, so that they do not keep each other's queues
+// busy with retries. A run serves everybody who called before it started.
+func (g *group) share(ctx context.Context, earlier uint64) error {
 	select {
 	case g.turn <- struct{}{}:
 		defer func() { <-g.turn }()
 	case <-ctx.Done():
 		g.mu.Lock()
 		defer g.mu.Unlock()
-		return gaveUp(ctx, cmp.Or(g.busy(), "an earlier Settle has not ended"))
+		return gaveUp(ctx, cmp.Or(g.busy(extent{}), "an earlier Settle has not ended"))
 	}
 	// finished and result belong to whoever has the turn.
 	if g.finished <= earlier {
-		r := &run{group: g, began: time.Now(), revision: never, strikes: map[work]*strikes{}, tallies: map[work]*tally{}}
-		g.locked(func() { g.current, g.started = r, g.started+1 })
-		err := r.settle(ctx)
-		g.locked(func() { g.current = nil })
-		g.enqueue(func(_ *queue, it *item) *delay { return it.overdue() })
+		g.locked(func() { g.started++ })
+		err := g.runOnce(ctx, extent{})
 		if err != nil && (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 			return err // The others may have more time.
 		}
 		g.finished, g.result = g.started, err
 	}
 	return g.result
+}
+
+func (g *group) runOnce(ctx context.Context, x extent) error {
+	r := &run{group: g, extent: x, began: time.Now(), revision: never, strikes: map[work]*strikes{}, tallies: map[work]*tally{}}
+	g.locked(func() { g.runs = append(g.runs, r) })
+	err := r.settle(ctx)
+	g.locked(func() { g.runs = without(g.runs, r) })
+	g.enqueue(func(_ *queue, it *item) *delay {
+		// Those of cluster-scoped objects would otherwise wait for as long as any scope settles.
+		if namespace := it.request.Namespace; namespace != "" && g.holds(namespace) {
+			return nil
+		}
+		return it.overdue()
+	})
+	return err
 }
 
 // settle converges, beside a watchdog that ends the wait if it never would.
@@ -146,10 +172,10 @@ func (r *run) settleSidecar(ctx context.Context, informers []*informer) (h histo
 			}
 		}
 	})
-	h, err = r.writesSince(ctx, since, waitsFor("sidecar"))
+	h, err = r.history(ctx, since, waitsFor("sidecar"), r.query())
 	if errors.Is(err, envtestgc.ErrPaused) || errors.Is(err, envtestgc.ErrObstructed) {
 		refusal = err
-		h, err = r.writesSince(ctx, since, false)
+		h, err = r.writesSince(ctx, since)
 	}
 	return h, refusal, err
 }

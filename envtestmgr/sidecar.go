@@ -52,7 +52,7 @@ func join(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config) (*group,
 		return nil, fmt.Errorf("%s is not the sidecar's server: pass the rest.Config of the environment that envtestgc.Start was given", cfg.Host)
 	}
 	// This finds a binary that is too old, and has the sidecar begin to keep its writes.
-	_, err := g.writesSince(ctx, never, false)
+	_, err := g.writesSince(ctx, never)
 	return g, err
 }
 
@@ -98,10 +98,15 @@ func (w write) routine() bool {
 }
 
 // writesSince returns a history that takes in every write acknowledged before the call.
-func (g *group) writesSince(ctx context.Context, since uint64, settle bool) (h history, err error) {
-	answer, err := g.call(ctx, http.MethodPost, "/writes", url.Values{
-		"since": {strconv.FormatUint(since, 10)}, "settle": {strconv.FormatBool(settle)},
-	})
+func (g *group) writesSince(ctx context.Context, since uint64) (history, error) {
+	return g.history(ctx, since, false, url.Values{})
+}
+
+// history can also have the sidecar first settle what the query names.
+func (g *group) history(ctx context.Context, since uint64, settle bool, query url.Values) (h history, err error) {
+	query.Set("since", strconv.FormatUint(since, 10))
+	query.Set("settle", strconv.FormatBool(settle))
+	answer, err := g.call(ctx, http.MethodPost, "/writes", query)
 	if err != nil {
 		return h, err
 	}

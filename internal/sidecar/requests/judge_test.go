@@ -23,7 +23,7 @@ func start(c *apitest.Case) (metadata.ResourceInterface, *requests.Outcomes) {
 	outcomes := requests.NewOutcomes(logr.Discard())
 	client := requests.NewGate(c.Server, "", outcomes).Client(requests.Identity{
 		MustSucceed: true, Repeatable: true,
-		OnWrite:     func(requests.Write) func(context.Context, []byte) { return func(context.Context, []byte) {} },
+		OnWrite: func(requests.Write) func(context.Context, []byte) { return func(context.Context, []byte) {} },
 	})
 	return c.Metadata(client).Resource(corev1.SchemeGroupVersion.WithResource("secrets")).Namespace(apitest.Namespace), outcomes
 }

@@ -1,7 +1,6 @@
 package collector
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -51,9 +50,8 @@ func (r resourceClient) patchAsRead(name string, patch []byte, options metav1.Pa
 		return r.ResourceInterface.Patch(r.lifetime, name, types.StrategicMergePatchType, patch, options)
 	}
 	read := r.c.readings.spend(sent.UID)
-	if read == nil { // Its owner may have stopped orphaning, and upstream goes on until the dependent has gone.
-		_, err := r.ResourceInterface.Get(r.lifetime, name, metav1.GetOptions{})
-		return nil, cmp.Or(err, errChanged)
+	if read == nil {
+		return nil, r.unread(name, sent.UID)
 	}
 	references, err := read.referencesAfter(patch)
 	if err != nil {
@@ -69,6 +67,18 @@ func (r resourceClient) patchAsRead(name string, patch []byte, options metav1.Pa
 		return err
 	})
 	return patched, err
+}
+
+// unread refuses a patch that rests on no reading. If its owner has stopped
+// orphaning, upstream repeats that until it hears that the dependent has gone.
+func (r resourceClient) unread(name string, uid types.UID) (err error) {
+	err = errChanged
+	r.c.Mirror.Read(func(state *mirror.State) {
+		if _, gone := state.DeletedAt(uid); gone {
+			err = apierrors.NewNotFound(r.resource.GroupResource(), name)
+		}
+	})
+	return err
 }
 
 func (r *reading) referencesAfter(patch []byte) ([]metav1.OwnerReference, error) {
