@@ -17,7 +17,8 @@
 //   - TEST_ASSET_ENVTEST_GC is the binary's path. Otherwise it is looked for in
 //     KUBEBUILDER_ASSETS, Environment.BinaryAssetsDirectory and
 //     /usr/local/kubebuilder/bin, beside the kube-apiserver in use, and on PATH.
-//   - USE_EXISTING_CLUSTER=true starts nothing; see [ErrExistingCluster].
+//   - USE_EXISTING_CLUSTER=true starts nothing. It joins the sidecar of "envtest-gc up";
+//     for any other cluster, see [ErrExistingCluster].
 //   - KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT=true logs each deletion to standard
 //     error. Warnings go there in any case, unless [WithOutput] is given.
 //   - KUBEBUILDER_CONTROLPLANE_START_TIMEOUT and KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT

@@ -70,3 +70,19 @@ func ExampleSidecar_Settle() {
 		check(err)
 	}
 }
+
+func ExampleSidecar_Scope() {
+	var gc *envtestgc.Sidecar // from envtestgc.Start
+	ctx := context.Background()
+	scope, err := gc.Scope(ctx)
+	check(err)
+	defer func() { check(scope.Reset(ctx)) }()
+
+	// The test creates an object here, and deletes it.
+
+	leaks, err := scope.Leaks(ctx)
+	check(err)
+	for _, leak := range leaks {
+		fmt.Println(leak)
+	}
+}

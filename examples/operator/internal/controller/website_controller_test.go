@@ -32,6 +32,7 @@ func why(ctx context.Context, obj client.Object) func() string {
 
 var _ = Describe("Deleting a Website", func() {
 	var (
+		scope     *envtestgc.Scope
 		namespace *corev1.Namespace
 		site      *examplev1.Website
 		content   *corev1.ConfigMap
@@ -43,28 +44,41 @@ var _ = Describe("Deleting a Website", func() {
 	BeforeEach(func(ctx SpecContext) {
 		namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
 		Expect(k8sClient.Create(ctx, namespace)).To(Succeed())
+		var err error
+		scope, err = gc.Scope(ctx, namespace.Name)
+		Expect(err).NotTo(HaveOccurred())
+		DeferCleanup(scope.Reset)
 
 		name := metav1.ObjectMeta{Namespace: namespace.Name, Name: "shop"}
 		site = &examplev1.Website{ObjectMeta: name, Spec: examplev1.WebsiteSpec{HTML: "<h1>Shop</h1>"}}
 		content = &corev1.ConfigMap{ObjectMeta: name}
 		Expect(k8sClient.Create(ctx, site)).To(Succeed())
-		Expect(gc.Settle(ctx)).To(Succeed())
+		Expect(scope.Settle(ctx)).To(Succeed())
 		Expect(get(ctx, content)).To(Succeed())
 		Expect(dns.Has(Host(site))).To(BeTrue())
 	})
 
 	It("removes its record and its content", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, site)).To(Succeed())
-		Expect(gc.Settle(ctx)).To(Succeed()) // The reconciler and the collector have both finished.
 
-		Expect(get(ctx, site)).To(beGone, why(ctx, site))
-		Expect(get(ctx, content)).To(beGone, why(ctx, content))
+		Expect(scope.Leaks(ctx)).To(BeEmpty()) // The reconciler and the collector have both finished.
 		Expect(dns.Has(Host(site))).To(BeFalse())
+	})
+
+	It("leaks content that was there before it, since the reconciler adopts none", func(ctx SpecContext) {
+		name := metav1.ObjectMeta{Namespace: namespace.Name, Name: "blog"}
+		Expect(k8sClient.Create(ctx, &corev1.ConfigMap{ObjectMeta: name})).To(Succeed())
+		Expect(k8sClient.Create(ctx, &examplev1.Website{ObjectMeta: name})).To(Succeed())
+		Expect(scope.Settle(ctx)).To(Succeed())
+
+		Expect(k8sClient.DeleteAllOf(ctx, site, client.InNamespace(namespace.Name))).To(Succeed())
+
+		Expect(scope.Leaks(ctx)).To(ConsistOf(envtestgc.Leak{Kind: "ConfigMap", Namespace: namespace.Name, Name: "blog", Why: "it has no owner"}))
 	})
 
 	It("keeps its content when that is orphaned", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, site, client.PropagationPolicy(metav1.DeletePropagationOrphan))).To(Succeed())
-		Expect(gc.Settle(ctx)).To(Succeed())
+		Expect(scope.Settle(ctx)).To(Succeed())
 
 		Expect(get(ctx, site)).To(beGone, why(ctx, site))
 		Expect(get(ctx, content)).To(Succeed(), why(ctx, content))
@@ -76,7 +90,7 @@ var _ = Describe("Deleting a Website", func() {
 		DeferCleanup(gc.Resume)
 
 		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
-		Expect(gc.Settle(ctx)).To(MatchError(envtestgc.ErrPaused)) // The reconciler has finished all the same.
+		Expect(scope.Settle(ctx)).To(MatchError(envtestgc.ErrPaused)) // The reconciler has finished all the same.
 
 		Expect(dns.Has(Host(site))).To(BeFalse())
 		Expect(get(ctx, content)).To(Succeed())
@@ -84,7 +98,7 @@ var _ = Describe("Deleting a Website", func() {
 
 	It("happens with its namespace", func(ctx SpecContext) {
 		Expect(k8sClient.Delete(ctx, namespace)).To(Succeed())
-		Expect(gc.Settle(ctx)).To(Succeed())
+		Expect(scope.Settle(ctx)).To(Succeed())
 
 		Expect(get(ctx, namespace)).To(beGone, why(ctx, namespace))
 		Expect(dns.Has(Host(site))).To(BeFalse())
@@ -99,7 +113,7 @@ var _ = Describe("Deleting a Website", func() {
 		}}
 		Expect(k8sClient.Create(ctx, backup)).To(Succeed())
 		Expect(k8sClient.Delete(ctx, site, foreground)).To(Succeed())
-		Expect(gc.Settle(ctx)).To(Succeed())
+		Expect(scope.Settle(ctx)).To(Succeed())
 
 		failure := InterceptGomegaFailure(func() { Expect(get(ctx, site)).To(beGone, why(ctx, site)) })
 
