@@ -48,6 +48,14 @@ type settings struct {
 	output io.Writer
 }
 
+// etcdURL is empty for a server that envtest did not start.
+func (s *settings) etcdURL() string {
+	if etcd := s.env.ControlPlane.Etcd; etcd != nil && etcd.URL != nil {
+		return etcd.URL.String()
+	}
+	return ""
+}
+
 func usesExistingCluster(env *envtest.Environment) bool {
 	if env.UseExistingCluster != nil {
 		return *env.UseExistingCluster

@@ -55,6 +55,9 @@ gone for good, and with 1 on any other error.`,
 	}
 	var options launcher.Options
 	addSidecarFlags(cmd.Flags(), &options)
+	// The library sets the variable, which an older binary ignores.
+	cmd.Flags().StringVar(&options.EtcdURL, "etcd-url", os.Getenv("ENVTEST_GC_ETCD_URL"),
+		"the `URL` of the server's etcd, whose keys it reads to settle sooner (default: $ENVTEST_GC_ETCD_URL)")
 	kubeconfig := addKubeconfigFlag(cmd.Flags())
 	verbosity := addVerbosityFlag(cmd.Flags())
 	exitOnStdinClose := cmd.Flags().Bool("exit-on-stdin-close", false,

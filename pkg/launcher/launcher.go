@@ -158,6 +158,9 @@ func (l *launcher) prepare(ctx context.Context, conn *apiserver.Connection) (con
 		return config, nil, err
 	}
 
+	if etcd, _ := l.options.etcd(); etcd != nil { // It has been validated.
+		config.Mirror.UseEtcd(etcd)
+	}
 	if serverVersion.LessThan(apiserver.OldestSupported) && !l.wasReady {
 		config.Log.Info(fmt.Sprintf("Warning: the server is Kubernetes %s, and envtest-gc is tested only from %s on: use newer envtest binaries if collection misbehaves",
 			serverVersion, apiserver.OldestSupported))

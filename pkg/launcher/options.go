@@ -3,6 +3,7 @@ package launcher
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"time"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
@@ -24,6 +25,10 @@ type Options struct {
 	// ServerTimeout is how long to wait for the API server to be ready, at the
 	// start and each time that it goes away.
 	ServerTimeout time.Duration
+	// EtcdURL, if set, is where the server's etcd answers without credentials. Keys
+	// are read there, and never values, in place of lists of every kind. If it
+	// does not answer, or is another server's, everything works without it.
+	EtcdURL string
 	// OnReady, if set, is called once, when the controllers are at work.
 	OnReady func()
 }
@@ -41,6 +46,9 @@ func (o Options) complete() (Options, []controllers.Controller, error) {
 	if o.ServerTimeout < 0 {
 		return o, nil, fmt.Errorf("cannot wait %s for the server: give a positive duration", o.ServerTimeout)
 	}
+	if _, err := o.etcd(); err != nil {
+		return o, nil, err
+	}
 	o.ConcurrentGCSyncs = cmp.Or(o.ConcurrentGCSyncs, DefaultConcurrentGCSyncs)
 	o.ServerTimeout = cmp.Or(o.ServerTimeout, DefaultServerTimeout)
 	if o.OnReady == nil {
@@ -48,4 +56,16 @@ func (o Options) complete() (Options, []controllers.Controller, error) {
 	}
 	selected, err := controllers.Select(o.Controllers)
 	return o, selected, err
+}
+
+// etcd returns nil if there is none to ask.
+func (o Options) etcd() (*url.URL, error) {
+	if o.EtcdURL == "" {
+		return nil, nil
+	}
+	address, err := url.Parse(o.EtcdURL)
+	if err != nil || address.Scheme == "" || address.Opaque != "" {
+		return nil, fmt.Errorf("%q is not the URL of an etcd: give one such as http://127.0.0.1:2379", o.EtcdURL)
+	}
+	return address, nil
 }

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/tools/clientcmd"
 
 	. "github.com/envtest-gc/envtest-gc/test/harness"
 )
@@ -57,12 +58,23 @@ func newArena(b *testing.B) arena {
 	return arena{f, f.Kubeconfig(b), metadata.NewForConfigOrDie(f.Config)}
 }
 
+// arenaAt is a control plane that the benchmark did not start itself.
+func arenaAt(b *testing.B, kubeconfig string) arena {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		b.Fatal(err)
+	}
+	f := ClusterAt(config).Fixture(b)
+	b.Cleanup(f.Forget)
+	return arena{f, kubeconfig, metadata.NewForConfigOrDie(config)}
+}
+
 func (a arena) start(contender string) *Process {
 	switch contender {
 	case nobody:
 		return nil
 	case sidecar:
-		return Command(a, "run", "--kubeconfig", a.kubeconfig)
+		return Command(a, "run", "--kubeconfig", a.kubeconfig, "--etcd-url", a.Env.ControlPlane.Etcd.URL.String())
 	default:
 		return a.StartControllerManager(a.kubeconfig, contender == tuned)
 	}

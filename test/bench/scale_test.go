@@ -75,7 +75,7 @@ func (a arena) measureAtSize() map[string]samples {
 	return rows
 }
 
-// leaveGap writes a key that is no API object, as the server does every ten seconds.
+// leaveGap writes a key that is no API object, and none of the server's, so that only lists close the gap.
 func (a arena) leaveGap() {
 	time.Sleep(rest)
 	a.CallEtcd("/v3/kv/put", `{"key": "Z2Fw", "value": ""}`)

@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 	"time"
 
@@ -112,7 +111,7 @@ func BenchmarkScopeBesideNeighbours(b *testing.B) {
 func BenchmarkWarmCluster(b *testing.B) {
 	const cold = "a cold one"
 	up := Command(b, "up", "--server-timeout=2m").AwaitOutput("\n")
-	config, err := clientcmd.BuildConfigFromFlags("", strings.Trim(strings.TrimPrefix(up.Out.String(), "export KUBECONFIG="), "'\n"))
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfigOf(up))
 	must := func(err error) {
 		if err != nil {
 			b.Fatal(err)

@@ -30,7 +30,7 @@ func BenchmarkStart(b *testing.B) {
 	ready[tuned] = start[tuned] // It deletes nothing until it has every kind.
 	report(b, "process start to first deletion", "ms", start, tuned, 0.5)
 	report(b, "process start to every kind listed", "ms", ready, tuned, noTarget)
-	report(b, "resident memory, idle", "MB", memory, tuned, 0.5)
+	report(b, "resident memory, idle", "MB", memory, tuned, 0.45)
 	report(b, "of that, not mapped from the program's file", "MB", private, tuned, noTarget)
 }
 
@@ -57,7 +57,7 @@ func BenchmarkCascade(b *testing.B) {
 	newCRD["background delete"] = background[sidecar]
 
 	report(b, "background delete, one child", "ms", background, tuned, 1)
-	report(b, "foreground delete, one child", "ms", foreground, tuned, 1.25)
+	report(b, "foreground delete, one child", "ms", foreground, tuned, 1)
 	report(b, "first cascade of a new CRD", "ms", newCRD, "background delete", 3)
 	report(b, "first cascade of a new CRD", "ms", newCRD, tuned, noTarget)
 	report(b, "Settle with nothing to do", "ms", settle, "one GET", 3)

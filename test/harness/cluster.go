@@ -44,8 +44,15 @@ func StartCluster(configure ...func(*envtest.APIServer)) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
+	c := ClusterAt(config)
+	c.Env = env
+	return c, nil
+}
+
+// ClusterAt is a control plane that is running already, and has no Env.
+func ClusterAt(config *rest.Config) *Cluster {
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	return &Cluster{Env: env, Config: config, Typed: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config)}, nil
+	return &Cluster{Config: config, Typed: kubernetes.NewForConfigOrDie(config), Dynamic: dynamic.NewForConfigOrDie(config)}
 }
 
 // OwnCluster starts a control plane that ends with the test.

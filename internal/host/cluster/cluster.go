@@ -51,7 +51,7 @@ func Start(ctx context.Context, r *process.Reaper, opts Options) (*Cluster, erro
 	if err := checkNewFile(kubeconfig); err != nil {
 		return nil, err
 	}
-	config, err := startControlPlane(ctx, dir, opts)
+	config, err := startControlPlane(ctx, dir, &opts)
 	if err != nil {
 		return nil, err
 	}

@@ -32,15 +32,16 @@ var loopback = net.IPv4(127, 0, 0, 1)
 // startControlPlane starts etcd and kube-apiserver as envtest would, and returns an administrator's
 // config. Importing envtest for this would bring in text/template, which stops the linker from
 // dropping unused methods, and so adds a quarter to every sidecar's resident memory.
-func startControlPlane(ctx context.Context, dir string, opts Options) (*rest.Config, error) {
+func startControlPlane(ctx context.Context, dir string, opts *Options) (*rest.Config, error) {
 	port, err := freePort(ctx, opts.BindAddress, opts.Port)
 	if err != nil {
 		return nil, err
 	}
-	etcdURL, err := startEtcd(ctx, dir, opts)
+	etcdURL, err := startEtcd(ctx, dir, *opts)
 	if err != nil {
 		return nil, err
 	}
+	opts.Sidecar.EtcdURL = etcdURL
 
 	address := opts.BindAddress
 	if address.IsUnspecified() {

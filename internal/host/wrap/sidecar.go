@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -37,6 +38,7 @@ type assignment struct {
 	Duty              string
 	TestPID           int
 	EtcdArgs          []string
+	EtcdServers       string
 }
 
 // Sidecar reads an assignment from in, and collects until in ends, which is when the server does.
@@ -112,6 +114,9 @@ func (f *Folder) cleanUp(ctx context.Context, a assignment, testGone bool) error
 
 // collect gives the server as long to start as its suite does, which ends it when that time is up.
 func collect(ctx context.Context, a assignment, options launcher.Options, ready *atomic.Bool) error {
+	if strings.HasPrefix(a.EtcdServers, "http://") { // Any other kind would want credentials.
+		options.EtcdURL, _, _ = strings.Cut(a.EtcdServers, ",")
+	}
 	return wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {
 		// envtest writes the certificate before the start, but a server left to itself does so later.
 		chain, err := certutil.CertsFromFile(a.ServingCert)

@@ -84,6 +84,7 @@ func (f *Folder) becomeServer(args []string, flags serverFlags, serves bool, sui
 		Duty:        duty,
 		TestPID:     os.Getppid(),
 		EtcdArgs:    etcd.Args,
+		EtcdServers: flags.etcdServers,
 	})
 	if err != nil {
 		return fmt.Errorf("the sidecar ended before it had started: %w", err)

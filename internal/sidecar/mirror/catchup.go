@@ -148,8 +148,8 @@ func (m *Mirror) releaseWaiters() {
 	})
 }
 
-// closeGaps lists the kinds that are behind whenever a wanted revision has not
-// come and the watches have stalled.
+// closeGaps acts whenever a wanted revision has not come and the watches have
+// stalled. It asks etcd, and lists the kinds that are behind if that does not help.
 func (m *Mirror) closeGaps(ctx context.Context) {
 	for {
 		select {
@@ -157,10 +157,20 @@ func (m *Mirror) closeGaps(ctx context.Context) {
 			return
 		case <-m.catchUps.wake:
 		}
+		for helped := true; helped; { // One answer has room for just so much.
+			helped = m.prove(ctx, false)
+		}
 		for stalledAt, behind := m.relistIfStalledAt(ctx, math.MaxUint64); behind && activity.Sleep(ctx, gapPatience); {
+			m.prove(ctx, m.stalledAt(stalledAt))
 			stalledAt, behind = m.relistIfStalledAt(ctx, stalledAt)
 		}
 	}
+}
+
+func (m *Mirror) stalledAt(revision uint64) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.state.delivered.upTo == revision
 }
 
 func (m *Mirror) relistIfStalledAt(ctx context.Context, revision uint64) (upTo uint64, behind bool) {

@@ -57,6 +57,7 @@ type Mirror struct {
 	log       logr.Logger
 	source    *source
 	discovery *discovery.Tracker
+	prover    *prover // nil unless it knows where etcd is
 	listSlots chan struct{}
 	running   sync.WaitGroup
 	writes    writeLog

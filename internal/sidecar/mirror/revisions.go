@@ -40,3 +40,16 @@ func (r *revisions) addUpTo(revision uint64) {
 	}
 	r.ahead = slices.Delete(r.ahead, 0, joined)
 }
+
+// missing returns the first revisions up to last that are not in the set, at most limit of them.
+func (r *revisions) missing(last uint64, limit int) (missing []uint64) {
+	ahead := r.ahead
+	for revision := r.upTo + 1; revision <= last && len(missing) < limit; revision++ {
+		if len(ahead) > 0 && revision == ahead[0].first {
+			revision, ahead = ahead[0].last, ahead[1:]
+		} else {
+			missing = append(missing, revision)
+		}
+	}
+	return missing
+}

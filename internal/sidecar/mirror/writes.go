@@ -66,6 +66,15 @@ func (l *writeLog) record(resource *discovery.Resource, event watch.Event) {
 	}
 }
 
+// recordNothing is record for a revision that wrote no API object.
+func (l *writeLog) recordNothing(revision uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ring != nil {
+		l.ring[revision%rememberedWrites] = Write{Revision: revision}
+	}
+}
+
 func (l *writeLog) between(since, upTo uint64) (writes []Write, unknown []uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,10 +89,10 @@ func (l *writeLog) between(since, upTo uint64) (writes []Write, unknown []uint64
 		unknown = append(unknown, since)
 	}
 	for revision := since + 1; revision <= upTo; revision++ {
-		if write := l.ring[revision%rememberedWrites]; write.Revision == revision {
-			writes = append(writes, write)
-		} else {
+		if write := l.ring[revision%rememberedWrites]; write.Revision != revision {
 			unknown = append(unknown, revision)
+		} else if write.Resource != "" {
+			writes = append(writes, write)
 		}
 	}
 	return writes, unknown[max(len(unknown)-maxUnknown, 0):]

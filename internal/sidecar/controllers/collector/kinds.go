@@ -77,6 +77,7 @@ func (d servedResources) ServerPreferredResources() ([]*metav1.APIResourceList, 
 func (c *Collector) nextKinds(state *mirror.State) []*metav1.APIResourceList {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.fillMonitors(state)
 	next := map[schema.GroupVersionResource]*monitor{}
 	for resource := range state.Watched() {
 		key := resource.GroupVersionResource()

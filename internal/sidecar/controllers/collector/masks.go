@@ -33,7 +33,7 @@ type mask struct {
 func (c *Collector) deliver(state *mirror.State, change mirror.Change) {
 	o := change.Object()
 	m := c.monitors[o.Resource.GroupVersionResource()]
-	if m == nil || m.handler == nil || m.resource.Kind != o.Resource.Kind {
+	if m == nil || !m.filled || m.resource.Kind != o.Resource.Kind {
 		return // Its monitor will start from the mirror's state.
 	}
 	old, masked := change.Old, c.masks[o.UID]

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
@@ -38,7 +39,10 @@ type monitor struct {
 	cache.SharedIndexInformer
 	c        *Collector
 	resource *discovery.Resource
-	handler  cache.ResourceEventHandler // under the collector's lock; nil until attached
+
+	// These are under the collector's lock.
+	handler cache.ResourceEventHandler
+	filled  bool // whether the handler has been given the kind's objects, and so gets their changes
 }
 
 func (m *monitor) Informer() cache.SharedIndexInformer { return m }
@@ -47,15 +51,38 @@ func (m *monitor) GetController() cache.Controller     { return alwaysSynced{} }
 func (m *monitor) GetStore() cache.Store               { return store{monitor: m} }
 
 func (m *monitor) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, _ time.Duration) (cache.ResourceEventHandlerRegistration, error) {
-	m.c.Mirror.Read(func(state *mirror.State) {
-		m.c.mu.Lock()
-		defer m.c.mu.Unlock()
-		m.handler = handler
-		for o := range state.OfKind(m.resource.GroupResource()) {
-			m.c.deliver(state, mirror.Change{New: o})
-		}
-	})
+	m.c.mu.Lock()
+	defer m.c.mu.Unlock()
+	m.handler = handler
 	return m, nil
+}
+
+// fillMonitors gives the graph the objects of the kinds that upstream has just
+// taken on. Owners go first, since it would look up each one that it hears of
+// from a dependent. It needs the collector's lock.
+func (c *Collector) fillMonitors(state *mirror.State) {
+	due := map[types.UID]*mirror.Object{}
+	for _, m := range c.monitors {
+		if m.handler != nil && !m.filled {
+			m.filled = true
+			for o := range state.OfKind(m.resource.GroupResource()) {
+				due[o.UID] = o
+			}
+		}
+	}
+	var give func(types.UID)
+	give = func(uid types.UID) {
+		if o := due[uid]; o != nil {
+			delete(due, uid)
+			for _, owner := range o.OwnerReferences {
+				give(owner.UID)
+			}
+			c.deliver(state, mirror.Change{New: o})
+		}
+	}
+	for uid := range due {
+		give(uid)
+	}
 }
 
 // alwaysSynced spares every start and every new CRD upstream's 100 ms poll.
