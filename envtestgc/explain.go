@@ -22,7 +22,7 @@ const (
 	GraphJSON    GraphFormat = "json"
 )
 
-// Explain says why obj is still there, or why the sidecar deleted or changed
+// Explain says why obj is still there and what it waits for, or why the sidecar deleted or changed
 // it. obj needs only its type, namespace and name. If obj is nil, it explains
 // everything that is stuck. The text is for people, and its wording may change.
 func (s *Sidecar) Explain(ctx context.Context, obj client.Object) (string, error) {
@@ -43,12 +43,17 @@ func (s *Sidecar) ask(ctx context.Context, route string, obj client.Object, quer
 		if !reflect.Indirect(reflect.ValueOf(obj)).IsValid() || obj.GetName() == "" {
 			return "", errors.New("the object has no name: pass one that has, or a plain nil for all objects")
 		}
-		query.Set("kind", s.kindOf(obj))
-		query.Set("namespace", obj.GetNamespace())
-		query.Set("name", obj.GetName())
-		query.Set("uid", string(obj.GetUID()))
+		s.name(obj, query)
 	}
 	return s.call(ctx, http.MethodGet, route, query)
+}
+
+// name puts obj into the query.
+func (s *Sidecar) name(obj client.Object, query url.Values) {
+	query.Set("kind", s.kindOf(obj))
+	query.Set("namespace", obj.GetNamespace())
+	query.Set("name", obj.GetName())
+	query.Set("uid", string(obj.GetUID()))
 }
 
 func (s *Sidecar) kindOf(obj client.Object) string {

@@ -17,7 +17,7 @@ const defaultTimeout = 20 * time.Second // as in envtest
 type Option func(*settings)
 
 // WithControllers selects the controllers, as the flag --controllers does: by
-// name, or "default", "workloads" or "*", with "-name" to leave one out.
+// name, or "default", "workloads", "*" or "cluster", with "-name" to leave one out.
 //
 //	envtestgc.WithControllers("default", "deployment", "replicaset")
 func WithControllers(names ...string) Option {

@@ -35,6 +35,7 @@ func newClientCommands() []*cobra.Command {
 			Use:   "resume --kubeconfig FILE",
 			Short: "Let a paused sidecar go on, from the present state",
 		}),
+		newFinishCommand(),
 		newQuestion("/explain", "text or json", &cobra.Command{
 			Use:   "explain [KIND/NAME] --kubeconfig FILE",
 			Short: "Say why an object is still there or why it went, or explain all that is stuck",
@@ -55,21 +56,26 @@ func newQuestion(route, outputs string, cmd *cobra.Command) *cobra.Command {
 		if len(args) == 0 {
 			return query, nil
 		}
-		// kubectl takes "KIND NAME" too.
-		target := strings.Join(args, "/")
-		kind, name, _ := strings.Cut(target, "/")
-		if kind == "" || name == "" {
-			return nil, fmt.Errorf("%q does not name an object: write KIND/NAME, such as configmap/settings", target)
-		}
-		query.Set("kind", kind)
-		query.Set("name", name)
 		if *namespace == "" {
 			query.Set("namespace", defaultNamespace)
 		}
-		return query, nil
+		return query, nameObject(query, args)
 	}, cmd)
 	cmd.Args = atMostArgs(2)
 	return cmd
+}
+
+// nameObject puts the object that the arguments name into the query.
+func nameObject(query url.Values, args []string) error {
+	// kubectl takes "KIND NAME" too.
+	target := strings.Join(args, "/")
+	kind, name, _ := strings.Cut(target, "/")
+	if kind == "" || name == "" {
+		return fmt.Errorf("%q does not name an object: write KIND/NAME, such as job/migrate", target)
+	}
+	query.Set("kind", kind)
+	query.Set("name", name)
+	return nil
 }
 
 // newCall makes a command that prints the sidecar's answer on a route.

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/klog/v2"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
 	"github.com/envtest-gc/envtest-gc/pkg/launcher"
 )
 
@@ -34,11 +35,17 @@ func (serverGoneError) ExitCode() int { return 3 }
 
 func addSidecarFlags(fs *pflag.FlagSet, options *launcher.Options) {
 	fs.StringSliceVar(&options.Controllers, "controllers", []string{"default"},
-		"controllers to run: names, default, workloads or *, and -name to leave one out")
+		"controllers to run: names, default, workloads, * or cluster, and -name to leave one out")
 	fs.IntVar(&options.ConcurrentGCSyncs, "concurrent-gc-syncs", launcher.DefaultConcurrentGCSyncs,
 		"number of garbage collector workers")
 	fs.DurationVar(&options.ServerTimeout, "server-timeout", launcher.DefaultServerTimeout,
 		"how long to wait for the API server, at the start and whenever it goes away")
+	fs.Func("finish-pods", "have Pods that run to completion end by themselves, with this exit `code`; needs the controller node", func(text string) (err error) {
+		options.FinishPods = true
+		options.PodExitCode, err = node.ParseExitCode(text)
+		return err
+	})
+	fs.Lookup("finish-pods").NoOptDefVal = "0"
 }
 
 func newRunCommand() *cobra.Command {

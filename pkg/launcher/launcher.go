@@ -60,6 +60,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	l := &launcher{config: config, options: options, server: server, engine: engine.Config{
 		Controllers: selected,
 		GCWorkers:   options.ConcurrentGCSyncs,
+		ExitCode:    options.exitCode(),
 		Log:         log,
 		Journal:     journal.New(log),
 		Paused:      new(atomic.Bool),

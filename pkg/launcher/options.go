@@ -2,11 +2,14 @@ package launcher
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
 )
 
 // The values that zero [Options] stand for.
@@ -17,8 +20,8 @@ const (
 
 // Options configure [Run]. The zero value works.
 type Options struct {
-	// Controllers lists names of controllers, "default", "workloads", "*", and
-	// "-name" to leave one out. Empty means "default".
+	// Controllers lists names of controllers, "default", "workloads", "*",
+	// "cluster", and "-name" to leave one out. Empty means "default".
 	Controllers []string
 	// ConcurrentGCSyncs is the number of the garbage collector's workers.
 	ConcurrentGCSyncs int
@@ -31,6 +34,10 @@ type Options struct {
 	EtcdURL string
 	// OnReady, if set, is called once, when the controllers are at work.
 	OnReady func()
+	// FinishPods has each Pod that runs to completion end by itself, with
+	// PodExitCode, as soon as it runs. It needs the controller "node".
+	FinishPods  bool
+	PodExitCode int32
 }
 
 // Validate reports what [Run] would refuse in o.
@@ -54,7 +61,13 @@ func (o Options) complete() (Options, []controllers.Controller, error) {
 	if o.OnReady == nil {
 		o.OnReady = func() {}
 	}
+	if _, err := node.ParseExitCode(fmt.Sprint(o.PodExitCode)); err != nil {
+		return o, nil, err
+	}
 	selected, err := controllers.Select(o.Controllers)
+	if err == nil && o.FinishPods && !slices.Contains(controllers.Names(selected), controllers.Node) {
+		err = errors.New("no Pod can finish while the node controller is off: add node, or cluster, to the controllers")
+	}
 	return o, selected, err
 }
 
@@ -68,4 +81,11 @@ func (o Options) etcd() (*url.URL, error) {
 		return nil, fmt.Errorf("%q is not the URL of an etcd: give one such as http://127.0.0.1:2379", o.EtcdURL)
 	}
 	return address, nil
+}
+
+func (o Options) exitCode() *int32 {
+	if !o.FinishPods {
+		return nil
+	}
+	return &o.PodExitCode
 }

@@ -49,7 +49,11 @@ func workload(name string) Kind {
 
 // Resource returns where the kind is served.
 func (k Kind) Resource() schema.GroupVersionResource {
-	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(strings.ToLower(k.Name) + "s")
+	plural := strings.ToLower(k.Name) + "s"
+	if strings.HasSuffix(k.Name, "Class") {
+		plural = strings.ToLower(k.Name) + "es"
+	}
+	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(plural)
 }
 
 // At returns the kind at another version.

@@ -133,8 +133,9 @@ func (p *Process) Success() string {
 }
 
 // StartControllerManager starts a real kube-controller-manager with the
-// collector and the namespace controller. Tuned lifts its client's rate limit.
-func (f *Fixture) StartControllerManager(kubeconfig string, tuned bool) *Process {
+// collector and the namespace controller, and any that the flags add. Tuned lifts
+// its client's rate limit.
+func (f *Fixture) StartControllerManager(kubeconfig string, tuned bool, flags ...string) *Process {
 	f.Helper()
 	path := ControllerManager()
 	if path == "" {
@@ -144,5 +145,5 @@ func (f *Fixture) StartControllerManager(kubeconfig string, tuned bool) *Process
 	if tuned {
 		args = append(args, "--kube-api-qps=100000", "--kube-api-burst=100000")
 	}
-	return Spawn(f, nil, path, args...)
+	return Spawn(f, nil, path, append(args, flags...)...)
 }

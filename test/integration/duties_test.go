@@ -71,6 +71,44 @@ var duties = map[string][]duty{
 	"node": {func(f *Fixture) (func(), func()) {
 		return func() { f.Create(Pod, "pod") }, func() { f.Expect(f.List(Pod)).To(ConsistOf(beRunning)) }
 	}},
+
+	"persistentvolume-binder": {
+		func(f *Fixture) (func(), func()) {
+			class := With(`spec: {storageClassName: ` + Unique("class") + `}`)
+			claim := f.Create(Claim, "claim", class)
+			return func() { f.Create(Volume, Unique("volume"), class) }, func() { volumeOf(f, claim) }
+		},
+		func(f *Fixture) (func(), func()) {
+			class := With(`spec: {storageClassName: ` + Unique("class") + `}`)
+			f.Create(Volume, Unique("volume"), class)
+			return func() { f.Create(Claim, "claim", class) }, func() { volumeOf(f, f.List(Claim)[0]) }
+		},
+	},
+	"provisioner": {func(f *Fixture) (func(), func()) {
+		var claim *Object
+		return func() { claim = f.Create(Claim, "claim", With(`spec: {storageClassName: envtest-gc}`)) },
+			func() { named(f, Volume, "pvc-"+string(claim.GetUID())) }
+	}},
+	"ephemeral-volume": {func(f *Fixture) (func(), func()) {
+		return func() { f.Create(Pod, "pod", With(usesEphemeralVolume)) }, func() { f.Expect(f.List(Claim)).To(HaveLen(1)) }
+	}},
+	"resourcequota": {func(f *Fixture) (func(), func()) {
+		secret, quota := f.Create(Secret, "secret"), f.Create(Quota, "quota", With(`spec: {hard: {secrets: 1}}`))
+		return func() { f.Delete(secret, Background) }, func() { f.Expect(used(f, quota)).To(HaveKeyWithValue("secrets", "0")) }
+	}},
+	"endpointslice": {
+		replaces(EndpointSlice, func(f *Fixture) { f.Create(SelectingService, "web") }),
+		func(f *Fixture) (func(), func()) {
+			f.Create(SelectingService, "web", With(`spec: {publishNotReadyAddresses: true}`))
+			pod := f.Create(Pod, "pod", With(`{metadata: {labels: {app: test}}, spec: {nodeName: absent}}`))
+			return func() { f.Patch(pod, `status: {podIP: 192.0.2.9}`, "status") }, func() { f.Expect(readyEndpoints(f)).To(Equal(1)) }
+		},
+	},
+	"disruption": {func(f *Fixture) (func(), func()) {
+		budget := f.Create(Budget, "web", With(`spec: {maxUnavailable: null, minAvailable: 1}`))
+		return func() { f.Create(Pod, "pod", With(`metadata: {labels: {app: test}}`)) },
+			func() { f.Expect(f.Get(budget).Object["status"]).To(HaveKeyWithValue("expectedPods", int64(1))) }
+	}},
 }
 
 var beRunning = HaveField("Object", HaveKeyWithValue("status", HaveKeyWithValue("phase", "Running")))

@@ -46,7 +46,7 @@ var restarts = map[string]func(*Fixture){
 	},
 	"a new sidecar": func(f *Fixture) {
 		f.Must(f.GC.Stop())
-		f.StartGC(envtestgc.WithControllers("*"))
+		f.StartGC(envtestgc.WithControllers("cluster"))
 	},
 }
 
@@ -57,7 +57,7 @@ func TestEveryController(t *testing.T) {
 	names := slices.Sorted(maps.Keys(duties))
 
 	t.Run("has a duty", func(t *testing.T) {
-		f := cluster.Fixture(t).StartGC(envtestgc.WithControllers("*"))
+		f := cluster.Fixture(t).StartGC(envtestgc.WithControllers("cluster"))
 		f.Expect(strings.Fields(f.Control().Call(http.MethodGet, "/controllers"))).To(ConsistOf(names))
 		f.Expect(duties).To(HaveEach(Not(BeEmpty())))
 	})
@@ -85,7 +85,7 @@ func TestEveryController(t *testing.T) {
 
 	for way, restart := range restarts {
 		t.Run("goes on after/"+way, func(t *testing.T) {
-			f := cluster.Fixture(t).StartGC(envtestgc.WithControllers("*"))
+			f := cluster.Fixture(t).StartGC(envtestgc.WithControllers("cluster"))
 			defer f.Forget()
 			var steps [][2]func()
 			for _, name := range names {

@@ -37,6 +37,17 @@ type settings struct {
 	Standing bool
 }
 
+// folderName is the same as under every earlier release, for the settings that it had.
+func (s settings) folderName() string {
+	o := s.Sidecar
+	identity := fmt.Appendf(nil, "{{%v %v %v <nil>} %s  true}", o.Controllers, o.ConcurrentGCSyncs, o.ServerTimeout, s.APIServer)
+	if o.FinishPods {
+		identity = fmt.Appendf(identity, " finish-pods=%d", o.PodExitCode)
+	}
+	sum := sha256.Sum256(identity)
+	return fmt.Sprintf("wrap-%x", sum[:4])
+}
+
 // NewTemporaryFolder makes a folder that lasts until r is closed. Its log stays.
 func NewTemporaryFolder(r *process.Reaper, sidecar launcher.Options) (*Folder, error) {
 	dir, err := r.TempDir("envtest-gc-wrap-")
@@ -63,8 +74,7 @@ func NewStandingFolder(sidecar launcher.Options) (*Folder, error) {
 		return nil, fmt.Errorf("cannot find a cache folder for the stand-in: %w", err)
 	}
 	f := &Folder{settings: settings{Sidecar: sidecar, APIServer: APIServerOverride(), Standing: true}}
-	identity := sha256.Sum256(fmt.Appendf(nil, "%v", f.settings))
-	f.dir = filepath.Join(cache, "envtest-gc", fmt.Sprintf("wrap-%x", identity[:4]))
+	f.dir = filepath.Join(cache, "envtest-gc", f.settings.folderName())
 	f.settings.Log = filepath.Join(f.dir, "actions.log")
 	return f, f.create()
 }

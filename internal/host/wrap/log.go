@@ -20,6 +20,8 @@ const (
 	kindDeleted          = "deleted"
 	kindReferenceRemoved = "reference-removed"
 	kindFinalizerRemoved = "finalizer-removed"
+	kindCreated          = "created"
+	kindUpdated          = "updated"
 )
 
 // actionLog is the file that all sidecars of a Folder append to. A line has four fields between

@@ -79,14 +79,18 @@ func (t totals) notices() []string {
 func (t totals) actions() []string {
 	deleted, references, finalizers := t.counts[kindDeleted], t.counts[kindReferenceRemoved], t.counts[kindFinalizerRemoved]
 	where := "the command failed, and in " + count(t.counts[kindStarted], "control plane")
-	if cmp.Or(deleted, references, finalizers) == 0 {
+	who, upkeep := " the collector", []string(nil)
+	if created, updated := t.counts[kindCreated], t.counts[kindUpdated]; created+updated > 0 {
+		who, upkeep = " the controllers", []string{fmt.Sprintf(
+			"the opt-in controllers created %s and made %s; a test that writes status by hand may race with them", count(created, "object"), count(updated, "update"))}
+	} else if cmp.Or(deleted, references, finalizers) == 0 {
 		return []string{where + " the collector changed nothing"}
 	}
-	return []string{
-		fmt.Sprintf("%s the collector deleted %s, and removed %s and %s", where,
+	return append([]string{
+		fmt.Sprintf("%s deleted %s, and removed %s and %s", where+who,
 			count(deleted, "object"), count(references, "owner reference"), count(finalizers, "finalizer")),
 		"a test that passes without it may expect objects to linger, or strip foregroundDeletion by hand",
-	}
+	}, upkeep...)
 }
 
 func count(n int, noun string) string {

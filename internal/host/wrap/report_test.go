@@ -55,6 +55,17 @@ func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 	g.Expect(f.LogPath()).To(BeARegularFile())
 }
 
+func TestFailedRunCountsWhatTheOptInControllersDid(t *testing.T) {
+	f, log := loggedFolder(t)
+	for _, action := range []string{"created", "updated", "updated"} {
+		logr.New(sink{log}).V(1).Info("Something.", "action", action)
+	}
+
+	lines, _, err := f.Report(true)
+
+	NewWithT(t).Expect(lines, err).To(ContainElement(HavePrefix("the opt-in controllers created 1 object and made 2 updates")))
+}
+
 func TestManyWarningsAreCutAndHideNoCrash(t *testing.T) {
 	g := NewWithT(t)
 	f, log := loggedFolder(t)

@@ -60,6 +60,7 @@ func Listen(ctx context.Context, running []controllers.Controller) (*Server, err
 	mux.Handle("POST /reset", s.withToken(s.withEngine(reset)))
 	mux.Handle("POST /pause", s.withToken(s.withEngine(pause)))
 	mux.Handle("POST /resume", s.withToken(s.withEngine(resume)))
+	mux.Handle("POST /finish", s.withToken(s.withEngine(finish)))
 	mux.Handle("GET /explain", s.withToken(s.withEngine(explainObjects)))
 	mux.Handle("GET /graph", s.withToken(s.withEngine(drawGraph)))
 	s.http = &http.Server{Handler: limited(mux), MaxHeaderBytes: maxRequestBytes, ReadHeaderTimeout: readHeaderTimeout}

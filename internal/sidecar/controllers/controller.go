@@ -2,12 +2,15 @@ package controllers
 
 import (
 	"context"
+	"sync"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loop"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
@@ -20,6 +23,10 @@ const (
 	PVCProtection    = "pvc-protection"
 	PVProtection     = "pv-protection"
 	Node             = "node"
+	Job              = "job"
+	Binder           = "persistentvolume-binder"
+	Provisioner      = "provisioner"
+	Disruption       = "disruption"
 )
 
 // Controller is one entry of the table.
@@ -48,6 +55,10 @@ type Env struct {
 	// BackoffsHeld reports whether work that has been put off must wait for [Runner.EndBackoffs].
 	BackoffsHeld func() bool
 	RootCA       []byte
+	// Running names all the controllers that are on.
+	Running []string
+	// ExitCode, if set, is how Pods that run to completion end by themselves.
+	ExitCode *int32
 }
 
 // Runner is a built controller.
@@ -60,6 +71,8 @@ type Runner struct {
 	EndBackoffs func()
 	// Requeue, if set, queues all its work, since it cannot single out what has failed.
 	Requeue func()
+	// Finish, if set, has a running Pod's containers exit, and changes the Pod to match.
+	Finish func(ctx context.Context, pod *corev1.Pod, exitCode int32) error
 }
 
 // Identity says how c's requests are sent and accounted for.
@@ -69,7 +82,7 @@ func (c Controller) Identity(m *mirror.Mirror, j *journal.Journal) requests.Iden
 		reasons = journal.Because("the " + c.Name + " controller was done with it")
 	}
 	return requests.Identity{
-		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons),
+		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons, c.Set != defaultSet),
 		// The others fail in the normal course of things, and report it in Events.
 		MustSucceed: c.Set == defaultSet, Repeatable: c.Set == defaultSet,
 	}
@@ -77,6 +90,16 @@ func (c Controller) Identity(m *mirror.Mirror, j *journal.Journal) requests.Iden
 
 func (e Env) resync(resource schema.GroupResource) func() {
 	return func() { e.Informers.Resync(resource) }
+}
+
+// alongside runs an upstream controller together with the loop that prompts it.
+func alongside(run func(context.Context), prompter *loop.Loop) Runner {
+	return Runner{Run: func(ctx context.Context) {
+		var running sync.WaitGroup
+		running.Go(func() { prompter.Run(ctx, 1) })
+		run(ctx)
+		running.Wait()
+	}}
 }
 
 // workers adapts upstream's usual Run method.

@@ -7,6 +7,7 @@ import (
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	batchlisters "k8s.io/client-go/listers/batch/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
@@ -53,6 +54,30 @@ func (e Env) podsUsingClaims() typedInformer[corelisters.PodLister] {
 
 func (e Env) claims() typedInformer[corelisters.PersistentVolumeClaimLister] {
 	return informerOf(e, claims.String(), corelisters.NewPersistentVolumeClaimLister)
+}
+
+func (e Env) volumes() typedInformer[corelisters.PersistentVolumeLister] {
+	return informerOf(e, volumes.String(), corelisters.NewPersistentVolumeLister)
+}
+
+func (e Env) classes() typedInformer[storagelisters.StorageClassLister] {
+	return informerOf(e, "storageclasses.storage.k8s.io", storagelisters.NewStorageClassLister)
+}
+
+func (e Env) services() typedInformer[corelisters.ServiceLister] {
+	return informerOf(e, "services", corelisters.NewServiceLister)
+}
+
+func (e Env) replicationControllers() typedInformer[corelisters.ReplicationControllerLister] {
+	return informerOf(e, "replicationcontrollers", corelisters.NewReplicationControllerLister)
+}
+
+func (e Env) deployments() typedInformer[appslisters.DeploymentLister] {
+	return informerOf(e, "deployments.apps", appslisters.NewDeploymentLister)
+}
+
+func (e Env) statefulSets() typedInformer[appslisters.StatefulSetLister] {
+	return informerOf(e, "statefulsets.apps", appslisters.NewStatefulSetLister)
 }
 
 func (e Env) namespaces() typedInformer[corelisters.NamespaceLister] {

@@ -11,7 +11,9 @@ import (
 const (
 	defaultSet  = "default"
 	workloadSet = "workloads"
-	everything  = "*"
+	// clusterSet stands for all controllers. As an entry's Set, it keeps that out of wildcard.
+	clusterSet = "cluster"
+	wildcard   = "*"
 )
 
 // Select resolves a --controllers list. As in kube-controller-manager, "-name"
@@ -44,7 +46,7 @@ func Select(words []string) ([]Controller, error) {
 
 // Words returns what a list may hold, without the long forms of the names.
 func Words() []string {
-	return append([]string{defaultSet, workloadSet, everything}, Names(table)...)
+	return append([]string{defaultSet, workloadSet, wildcard, clusterSet}, Names(table)...)
 }
 
 // Names returns the controllers' names.
@@ -57,5 +59,5 @@ func Names(controllers []Controller) []string {
 }
 
 func (c Controller) answersTo(word string) bool {
-	return word == everything || word == c.Set || word == c.Name || word == c.FullName
+	return word == clusterSet || word == wildcard && c.Set != clusterSet || word == c.Set || word == c.Name || word == c.FullName
 }

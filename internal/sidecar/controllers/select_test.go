@@ -19,6 +19,8 @@ func TestSelect(t *testing.T) {
 		"default, deployment,replicaset,": defaults + ",replicaset,deployment",
 		"workloads":                       workloads,
 		"-workloads,*":                    defaults + ",serviceaccount,root-ca-cert-publisher,clusterrole-aggregation,node",
+		"cluster,-*":                      "persistentvolume-binder,provisioner,ephemeral-volume,resourcequota,endpointslice,disruption",
+		"cluster":                         strings.Join(Names(table), ","),
 		"-namespace":                      "garbagecollector,pvc-protection,pv-protection",
 		"garbage-collector-controller":    "garbagecollector",
 		"job,janitor":                     `unknown controller "janitor"`,

@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	appslisters "k8s.io/client-go/listers/apps/v1"
@@ -21,12 +22,14 @@ import (
 	"k8s.io/kubernetes/pkg/controller/serviceaccount"
 	"k8s.io/kubernetes/pkg/controller/statefulset"
 	"k8s.io/kubernetes/pkg/controller/ttlafterfinished"
+	"k8s.io/kubernetes/pkg/controller/volume/ephemeral"
 	"k8s.io/kubernetes/pkg/controller/volume/pvcprotection"
 	"k8s.io/kubernetes/pkg/controller/volume/pvprotection"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/collector"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/namespaces"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/provisioner"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 )
 
@@ -36,6 +39,8 @@ const stockWorkers = 5
 func init() {
 	// Upstream lets a second of Pod changes pile up, in a timer that Settle cannot see.
 	job.SyncJobBatchPeriod = 0
+	// And it replaces a failed Pod only after 10 s or more.
+	job.DefaultJobPodFailureBackOff = 0
 }
 
 var table = []Controller{
@@ -69,16 +74,14 @@ var table = []Controller{
 		Name: PVProtection, FullName: "persistentvolume-protection-controller", ServiceAccount: "pv-protection-controller",
 		Set: defaultSet, reasons: journal.Because("nothing was using it"),
 		Build: func(ctx context.Context, e Env) (Runner, error) {
-			informer := informerOf(e, volumes.String(), corelisters.NewPersistentVolumeLister)
-			c, err := pvprotection.NewPVProtectionController(klog.FromContext(ctx), informer, e.Client)
+			c, err := pvprotection.NewPVProtectionController(klog.FromContext(ctx), e.volumes(), e.Client)
 			return Runner{Run: workers(c.Run, 1).Run, Requeue: e.resync(volumes)}, err
 		},
 	},
 	{
 		Name: "replicationcontroller", FullName: "replicationcontroller-controller", ServiceAccount: "replication-controller", Set: workloadSet,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
-			informer := informerOf(e, "replicationcontrollers", corelisters.NewReplicationControllerLister)
-			return workers(replication.NewReplicationManager(ctx, e.pods(), informer, e.Client, replication.BurstReplicas).Run, stockWorkers), nil
+			return workers(replication.NewReplicationManager(ctx, e.pods(), e.replicationControllers(), e.Client, replication.BurstReplicas).Run, stockWorkers), nil
 		},
 	},
 	{
@@ -90,16 +93,14 @@ var table = []Controller{
 	{
 		Name: "deployment", FullName: "deployment-controller", ServiceAccount: "deployment-controller", Set: workloadSet,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
-			informer := informerOf(e, "deployments.apps", appslisters.NewDeploymentLister)
-			c, err := deployment.NewDeploymentController(ctx, informer, e.replicaSets(), e.pods(), e.Client)
+			c, err := deployment.NewDeploymentController(ctx, e.deployments(), e.replicaSets(), e.pods(), e.Client)
 			return workers(c.Run, stockWorkers), err
 		},
 	},
 	{
 		Name: "statefulset", FullName: "statefulset-controller", ServiceAccount: "statefulset-controller", Set: workloadSet,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
-			informer := informerOf(e, "statefulsets.apps", appslisters.NewStatefulSetLister)
-			return workers(statefulset.NewStatefulSetController(ctx, e.pods(), informer, e.claims(), e.revisions(), e.Client).Run, stockWorkers), nil
+			return workers(statefulset.NewStatefulSetController(ctx, e.pods(), e.statefulSets(), e.claims(), e.revisions(), e.Client).Run, stockWorkers), nil
 		},
 	},
 	{
@@ -112,7 +113,7 @@ var table = []Controller{
 		},
 	},
 	{
-		Name: "job", FullName: "job-controller", ServiceAccount: "job-controller", Set: workloadSet,
+		Name: Job, FullName: "job-controller", ServiceAccount: "job-controller", Set: workloadSet,
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			// The last two informers serve only a feature that is off by default.
 			c, err := job.NewController(ctx, e.Client, e.pods(), e.jobs(), nil, nil)
@@ -159,8 +160,33 @@ var table = []Controller{
 	{
 		Name: Node, FullName: Node,
 		Build: func(_ context.Context, e Env) (Runner, error) {
-			c, err := node.New(e.Client, e.pods(), e.nodes())
-			return workers(c.Run, stockWorkers), err
+			config := node.Config{Client: e.Client, Pods: e.pods(), Nodes: e.nodes(), ExitCode: e.ExitCode}
+			if slices.Contains(e.Running, Binder) { // Without it, no claim would ever be ready.
+				config.Storage = &node.Storage{Claims: e.claims(), Volumes: e.volumes(), Classes: e.classes()}
+			}
+			c, err := node.New(config)
+			return Runner{Run: workers(c.Run, stockWorkers).Run, Finish: c.Finish}, err
 		},
 	},
+	{Name: Binder, FullName: "persistentvolume-binder-controller", ServiceAccount: "persistent-volume-binder", Set: clusterSet, Build: buildBinder},
+	{
+		Name: Provisioner, FullName: Provisioner, Set: clusterSet, reasons: journal.Because("its claim had gone, and its reclaim policy is Delete"),
+		Build: func(_ context.Context, e Env) (Runner, error) {
+			c := provisioner.New(provisioner.Config{Client: e.Client, Claims: e.claims(), Volumes: e.volumes(), Classes: e.classes(), CatchUp: e.Mirror.Sync})
+			return workers(c.Run, stockWorkers), nil
+		},
+	},
+	{
+		Name: "ephemeral-volume", FullName: "ephemeral-volume-controller", ServiceAccount: "ephemeral-volume-controller", Set: clusterSet,
+		Build: func(ctx context.Context, e Env) (Runner, error) {
+			c, err := ephemeral.NewController(ctx, e.Client, e.pods(), e.claims())
+			if err != nil {
+				return Runner{}, err
+			}
+			return workers(c.Run, stockWorkers), nil
+		},
+	},
+	{Name: "resourcequota", FullName: "resourcequota-controller", ServiceAccount: "resourcequota-controller", Set: clusterSet, Build: buildQuotas},
+	{Name: "endpointslice", FullName: "endpointslice-controller", ServiceAccount: "endpointslice-controller", Set: clusterSet, Build: buildEndpointSlices},
+	{Name: Disruption, FullName: "disruption-controller", ServiceAccount: "disruption-controller", Set: clusterSet, Build: buildDisruption},
 }

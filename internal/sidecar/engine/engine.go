@@ -27,6 +27,7 @@ type Config struct {
 	Controllers []controllers.Controller
 	GCWorkers   int
 	RootCA      []byte
+	ExitCode    *int32
 	Log         logr.Logger
 	// Journal and Paused outlive a connection.
 	Journal *journal.Journal

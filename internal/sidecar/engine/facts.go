@@ -39,7 +39,7 @@ func (e *Engine) Facts() explain.Facts {
 		History:     e.Journal.Actions(),
 		Controllers: controllers.Names(e.Controllers),
 		Paused:      e.Paused.Load(),
-		Client:      e.Connection.Client.CoreV1(),
+		Client:      e.Connection.Client,
 	}
 }
 

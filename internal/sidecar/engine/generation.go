@@ -75,6 +75,7 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 		env := controllers.Env{
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
 			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, RootCA: e.RootCA,
+			Running: controllers.Names(e.Controllers), ExitCode: e.ExitCode,
 		}
 		identity := c.Identity(e.Mirror, e.Journal)
 		identity.Work = g.work

@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
@@ -33,7 +34,7 @@ type Facts struct {
 	Controllers []string
 	Paused      bool
 	// Client reads the few fields that the mirror does not keep.
-	Client typedcorev1.CoreV1Interface
+	Client kubernetes.Interface
 }
 
 type explainer struct {
@@ -46,6 +47,7 @@ type explainer struct {
 	obstructed sets.Set[*mirror.Object]
 	// explained are the objects in the answer so far, and ancestors those above the present one.
 	explained, ancestors sets.Set[*mirror.Object]
+	waits                waits
 }
 
 func newExplainer(ctx context.Context, facts Facts) *explainer {
@@ -56,6 +58,7 @@ func newExplainer(ctx context.Context, facts Facts) *explainer {
 		actions:    map[types.UID][]journal.Action{},
 		explained:  sets.New[*mirror.Object](),
 		ancestors:  sets.New[*mirror.Object](),
+		waits:      waits{whole: map[types.UID]runtime.Object{}, read: sets.New[list](), told: sets.New[*mirror.Object]()},
 	}
 	for _, a := range facts.History {
 		e.actions[a.Object.UID] = append(e.actions[a.Object.UID], a)
@@ -64,7 +67,7 @@ func newExplainer(ctx context.Context, facts Facts) *explainer {
 	return e
 }
 
-// Object explains why one object is still there, or why it went.
+// Object explains why one object is still there and what it waits for, or why it went.
 func Object(ctx context.Context, facts Facts, query Query) (Answer, error) {
 	ref, live, err := find(facts.State, query)
 	if err != nil {
@@ -73,7 +76,7 @@ func Object(ctx context.Context, facts Facts, query Query) (Answer, error) {
 	e := newExplainer(ctx, facts)
 	findings := e.whyGone(ref, live)
 	if findings == nil && live != nil {
-		findings = e.whyHere(live)
+		findings = append(e.whyHere(live), e.whyWaiting(live)...)
 	}
 	if findings == nil {
 		return Answer{}, fmt.Errorf("%s %w, and the sidecar has no record of deleting it: check its name and namespace", ref, ErrNotFound)

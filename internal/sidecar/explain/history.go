@@ -17,7 +17,7 @@ func (e *explainer) whyGone(ref object.Ref, live *mirror.Object) []Finding {
 		return nil
 	}
 	for _, a := range slices.Backward(e.History) {
-		if a.Object.SameName(ref) && (ref.UID == "" || ref.UID == a.Object.UID) {
+		if a.Verb != journal.Created && a.Object.SameName(ref) && (ref.UID == "" || ref.UID == a.Object.UID) {
 			return e.history(a.Object.UID)
 		}
 	}

@@ -29,6 +29,18 @@ type Query struct {
 	UID types.UID
 }
 
+// Existing returns the living object that the query names.
+func Existing(state *mirror.State, query Query) (object.Ref, error) {
+	ref, live, err := find(state, query)
+	switch {
+	case err != nil:
+		return ref, err
+	case live == nil || ref.UID != "" && ref.UID != live.UID:
+		return ref, fmt.Errorf("%s %w: check its name and namespace", ref, ErrNotFound)
+	}
+	return live.Ref(), nil
+}
+
 // find returns what the query refers to, and the object of that name, if any.
 func find(state *mirror.State, query Query) (object.Ref, *mirror.Object, error) {
 	resource, err := resolveKind(state.Discovery.Resources(), query.Kind)

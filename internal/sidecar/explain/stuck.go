@@ -12,14 +12,16 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
 )
 
-// Stuck explains everything that should go and has not, in one namespace or,
-// if that is empty, in the whole cluster.
+// Stuck explains everything that should go and has not, and then all that waits
+// to run or to end, in one namespace or, if that is empty, in the whole cluster.
 func Stuck(ctx context.Context, facts Facts, namespace string) Answer {
 	e := newExplainer(ctx, facts)
-	return e.survey(func(o *mirror.Object) bool {
+	answer := e.survey(func(o *mirror.Object) bool {
 		inScope := namespace == "" || o.Namespace == namespace || o.Is(mirror.Namespaces) && o.Name == namespace
 		return inScope && e.stuck(o)
 	})
+	waiting, omitted := e.allWaiting(namespace)
+	return Answer{Findings: append(answer.Findings, waiting...), Omitted: answer.Omitted + omitted}
 }
 
 // Obstacles explains why the sidecar cannot settle. If no request fails or

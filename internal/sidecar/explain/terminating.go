@@ -7,7 +7,6 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/component-helpers/storage/ephemeral"
 	volumeutil "k8s.io/kubernetes/pkg/volume/util"
 	"k8s.io/utils/ptr"
 
@@ -64,9 +63,13 @@ func (e *explainer) whyFinalizerStays(o *mirror.Object, finalizer string) Findin
 		return due(controllers.PVCProtection)
 
 	case finalizer == volumeutil.PVProtectionFinalizer:
-		volume, err := e.Client.PersistentVolumes().Get(e.ctx, o.Name, metav1.GetOptions{})
+		volume, err := e.Client.CoreV1().PersistentVolumes().Get(e.ctx, o.Name, metav1.GetOptions{})
 		if err == nil && volume.Status.Phase == corev1.VolumeBound {
-			return waiting(o, causeInUse, "its phase to stop being Bound", "No controller in the sidecar releases volumes. Set its status.phase to Released.")
+			if claim := volume.Spec.ClaimRef; claim != nil && e.isOn(controllers.Binder) {
+				ref := object.Ref{Kind: "PersistentVolumeClaim", Namespace: claim.Namespace, Name: claim.Name}
+				return waiting(o, causeInUse, "its claim to go", "Delete "+ref.String()+".")
+			}
+			return waiting(o, causeInUse, "its phase to stop being Bound", "Set its status.phase to Released, or turn on the "+controllers.Binder+" controller.")
 		}
 		return due(controllers.PVProtection)
 
@@ -91,7 +94,7 @@ func (e *explainer) blockersOf(o *mirror.Object) []*mirror.Object {
 
 func (e *explainer) whyPodWaits(o *mirror.Object) Finding {
 	where := "its node"
-	if pod, err := e.Client.Pods(o.Namespace).Get(e.ctx, o.Name, metav1.GetOptions{}); err == nil {
+	if pod, err := e.Client.CoreV1().Pods(o.Namespace).Get(e.ctx, o.Name, metav1.GetOptions{}); err == nil {
 		where = "node " + object.Text(pod.Spec.NodeName)
 		if pod.Spec.NodeName == node.Name {
 			return e.due(o, waitsForPrefix+where, controllers.Node)
@@ -101,16 +104,13 @@ func (e *explainer) whyPodWaits(o *mirror.Object) Finding {
 }
 
 func (e *explainer) podsUsing(claim *mirror.Object) []*mirror.Object {
-	pods, err := e.Client.Pods(claim.Namespace).List(e.ctx, metav1.ListOptions{})
+	pods, err := e.Client.CoreV1().Pods(claim.Namespace).List(e.ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil
 	}
 	var users []*mirror.Object
 	for _, pod := range pods.Items {
-		uses := slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name ||
-				v.Ephemeral != nil && ephemeral.VolumeClaimName(&pod, &v) == claim.Name
-		})
+		uses := slices.Contains(node.ClaimsOf(&pod), claim.Name)
 		if user := e.State.ByUID(pod.UID); uses && pod.Spec.NodeName != "" && user != nil {
 			users = append(users, user)
 		}
@@ -126,7 +126,7 @@ func (e *explainer) whyNamespaceWaits(o *mirror.Object) []Finding {
 	if contents := slices.Collect(e.State.InNamespace(o.Name)); len(contents) > 0 {
 		return append(findings, e.waitsFor(o, causeContents, object.Count(len(contents), "object")+" in it", contents))
 	}
-	namespace, err := e.Client.Namespaces().Get(e.ctx, o.Name, metav1.GetOptions{})
+	namespace, err := e.Client.CoreV1().Namespaces().Get(e.ctx, o.Name, metav1.GetOptions{})
 	if err != nil {
 		return findings
 	}

@@ -25,6 +25,9 @@ const (
 	Deleted          Verb = "deleted"
 	ReferenceRemoved Verb = "reference-removed"
 	FinalizerRemoved Verb = "finalizer-removed"
+	Created          Verb = "created"
+	// Updated is logged and counted, but is too common to be remembered.
+	Updated Verb = "updated"
 )
 
 var actions = metrics.NewCounterVec(
@@ -60,7 +63,7 @@ func (a Action) Summary() string {
 	case FinalizerRemoved:
 		return a.Object.String() + " lost finalizer " + object.Text(a.Finalizer)
 	default:
-		return a.Object.String() + " was deleted"
+		return a.Object.String() + " was " + string(a.Verb)
 	}
 }
 
@@ -111,6 +114,9 @@ func (j *Journal) record(a Action) {
 
 // store asks for one warning for each owner that never existed.
 func (j *Journal) store(a Action) (isNew, warn bool) {
+	if a.Verb == Updated {
+		return true, false
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	achieved := effect{object: a.Object.UID, verb: a.Verb, finalizer: a.Finalizer}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 )
@@ -32,8 +33,9 @@ func Because(why string) Reasons {
 	}
 }
 
-// Recorder returns the [requests.Identity.OnWrite] of a controller.
-func (j *Journal) Recorder(m *mirror.Mirror, reasons Reasons) func(requests.Write) func(context.Context, []byte) {
+// Recorder returns the [requests.Identity.OnWrite] of a controller. Of an opt-in
+// one, it also records what that creates and updates.
+func (j *Journal) Recorder(m *mirror.Mirror, reasons Reasons, optIn bool) func(requests.Write) func(context.Context, []byte) {
 	return func(w requests.Write) func(context.Context, []byte) {
 		objects := subjectsOf(m, w)
 		why := make([]Reason, len(objects))
@@ -41,16 +43,50 @@ func (j *Journal) Recorder(m *mirror.Mirror, reasons Reasons) func(requests.Writ
 			why[i] = reasons(m, o)
 		}
 		return func(ctx context.Context, response []byte) {
+			removed := false
 			for i, o := range objects {
 				for _, a := range actionsOf(w, o, response) {
+					removed = true
 					a.Object = o.Ref()
 					if why[i](ctx, &a); a.Why != "" {
 						j.record(a)
 					}
 				}
 			}
+			if optIn && !removed {
+				j.recordUpkeep(m, w, response)
+			}
 		}
 	}
+}
+
+// recordUpkeep notes a write that took nothing away.
+func (j *Journal) recordUpkeep(m *mirror.Mirror, w requests.Write, response []byte) {
+	if w.Method == http.MethodDelete || w.Resource == mirror.Events || w.Resource == mirror.EventsAlias {
+		return
+	}
+	a := Action{Verb: Updated, Object: object.Ref{Group: w.Resource.Group, Namespace: w.Namespace, Name: w.Name}}
+	for _, r := range m.Discovery().Resources() {
+		if r.GroupResource() == w.Resource {
+			a.Object.Kind = r.Kind
+		}
+	}
+	deed := "changed it"
+	switch {
+	case w.Subresource != "":
+		deed = "wrote its " + w.Subresource
+	case w.Method == http.MethodPost:
+		created := decode(response)
+		if created == nil {
+			return
+		}
+		a.Verb, a.Object.Name, a.Object.UID, deed = Created, created.GetName(), created.GetUID(), "made it"
+		if owner := metav1.GetControllerOf(created); owner != nil {
+			deed += " for " + object.Ref{Kind: owner.Kind, Namespace: w.Namespace, Name: owner.Name}.String()
+		}
+	}
+	a.Why = "the " + w.Controller + " controller " + deed
+	j.record(a)
 }
 
 // subjectsOf returns the objects that a write may delete, or take something from.

@@ -31,7 +31,7 @@ type Writer struct {
 
 // NewWriter returns a writer that acts as the administrator, and is in the journal.
 func NewWriter(config *rest.Config, gate *requests.Gate, m *mirror.Mirror, j *journal.Journal) (Writer, error) {
-	client := gate.Client(requests.Identity{Controller: resetter, Repeatable: true, OnWrite: j.Recorder(m, journal.Because("its scope was reset"))})
+	client := gate.Client(requests.Identity{Controller: resetter, Repeatable: true, OnWrite: j.Recorder(m, journal.Because("its scope was reset"), false)})
 	objects, err := metadata.NewForConfigAndClient(config, client)
 	if err != nil {
 		return Writer{}, err

@@ -1,0 +1,77 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/utils/ptr"
+)
+
+// ExitCodeAnnotation has a Pod that runs to completion end by itself.
+const ExitCodeAnnotation = "envtest-gc.io/exit-code"
+
+// keepRunning is the annotation's value that exempts a Pod from [Config.ExitCode].
+const keepRunning = "none"
+
+// ParseExitCode reads the exit code of a process.
+func ParseExitCode(text string) (int32, error) {
+	code, err := strconv.ParseUint(text, 10, 8)
+	if err != nil {
+		return 0, fmt.Errorf("%q is no exit code: give a number from 0 to 255", text)
+	}
+	return int32(code), nil
+}
+
+// AnnotatedExitCode returns the exit code that the Pod asks for, or else fallback.
+func AnnotatedExitCode(pod *corev1.Pod, fallback *int32) (*int32, error) {
+	text, annotated := pod.Annotations[ExitCodeAnnotation]
+	switch {
+	case !annotated:
+		return fallback, nil
+	case text == keepRunning:
+		return nil, nil
+	}
+	code, err := ParseExitCode(text)
+	if err != nil {
+		return nil, err
+	}
+	return &code, nil
+}
+
+// Runs reports whether the Pod is running here, and so can be ended.
+func Runs(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName == Name && pod.Status.Phase == corev1.PodRunning && pod.DeletionTimestamp == nil
+}
+
+// Finish has the containers of a Pod that [Runs] exit. It changes pod to match.
+func (c *Controller) Finish(ctx context.Context, pod *corev1.Pod, exitCode int32) error {
+	exit(pod, exitCode)
+	return c.writeStatus(ctx, pod)
+}
+
+func (c *Controller) endIfAsked(ctx context.Context, pod *corev1.Pod) error {
+	code, _ := AnnotatedExitCode(pod, c.ExitCode) // Explain reports a bad one.
+	stopped := func(s corev1.ContainerStatus) bool { return s.State.Running == nil }
+	if code == nil || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways || slices.ContainsFunc(pod.Status.ContainerStatuses, stopped) {
+		return nil
+	}
+	if exit(pod, *code); !podutil.IsPodTerminal(pod) {
+		// It would restart for ever, so skip to where its Job gives up.
+		var restarts int32
+		if owner := metav1.GetControllerOf(pod); owner != nil && owner.Kind == "Job" {
+			if job, err := c.Client.BatchV1().Jobs(pod.Namespace).Get(ctx, owner.Name, metav1.GetOptions{}); err == nil {
+				restarts = ptr.Deref(job.Spec.BackoffLimit, 0)
+			} else if !apierrors.IsNotFound(err) {
+				return err
+			}
+		}
+		crashLoop(pod, restarts)
+	}
+	return c.writeStatus(ctx, pod)
+}
