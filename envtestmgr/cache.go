@@ -107,7 +107,7 @@ func (s *kindSource) AddEventHandlerWithOptions(handler toolscache.ResourceEvent
 	m := s.cache.manager
 	var before, after int
 	m.group.locked(func() { before = m.handlers })
-	registration, err := s.Informer.AddEventHandlerWithOptions(handler, options)
+	registration, err := s.Informer.AddEventHandlerWithOptions(enqueuer{handler}, options)
 	m.group.locked(func() { after = m.handlers })
 	if err == nil && after == before {
 		m.cannotFollow("%s uses an informer that envtestmgr did not make: have NewCache pass on the NewInformer in its options", s)

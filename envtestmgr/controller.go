@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
@@ -38,7 +39,10 @@ func (m *Manager) followController(r manager.Runnable) (*followedController, err
 			"reconcile.Request as its request type, or run this one on a manager from ctrl.NewManager and poll for its work", r)
 	}
 
-	q := &queue{manager: m, needsLeader: leader.NeedLeaderElection(), items: map[reconcile.Request]*item{}, active: map[*item]struct{}{}}
+	q := &queue{
+		manager: m, needsLeader: leader.NeedLeaderElection(),
+		items: map[reconcile.Request]*item{}, active: map[*item]struct{}{}, raises: map[*item][]priorityqueue.AddOpts{},
+	}
 	if name := field[string](value, "Name"); name != nil {
 		q.name = *name
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/url"
 	"strconv"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -96,13 +97,20 @@ func (i *informer) list(ctx context.Context, options metav1.ListOptions) (runtim
 
 func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	source, err := i.server.WatchWithContext(i.revealing(ctx), options)
-	i.manager.group.update(func() { i.failure = err })
+	streamsList := ptr.Deref(options.SendInitialEvents, false)
+	i.manager.group.update(func() {
+		if i.failure = err; err != nil {
+			i.loseWatch()
+		} else if !streamsList {
+			i.downSince = time.Time{}
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
 	out := make(chan watch.Event)
 	f := &feed{informer: i, out: out, watcher: watch.NewProxyWatcher(out), resourceVersion: options.ResourceVersion}
-	if ptr.Deref(options.SendInitialEvents, false) {
+	if streamsList {
 		f.initial = view{}
 	}
 	go func() {
@@ -111,6 +119,23 @@ func (i *informer) watch(ctx context.Context, options metav1.ListOptions) (watch
 		f.run(source.ResultChan())
 	}()
 	return f.watcher, nil
+}
+
+// relistPatience outlasts a reflector's first back-off, which is 0.8 to 1.6 s.
+const relistPatience = 2 * time.Second
+
+// loseWatch needs the lock.
+func (i *informer) loseWatch() {
+	if i.downSince.IsZero() {
+		i.downSince = time.Now()
+		time.AfterFunc(relistPatience, func() { i.manager.group.update(func() {}) })
+	}
+}
+
+// recovering reports whether the informer may be about to list again, which
+// tells its handlers of every object. It needs the lock.
+func (i *informer) recovering() bool {
+	return time.Since(i.downSince) < relistPatience && !apierrors.IsNotFound(i.failure)
 }
 
 // feed passes one watch on to an informer, with markers.
@@ -124,13 +149,15 @@ type feed struct {
 
 func (f *feed) run(events <-chan watch.Event) {
 	g := f.manager.group
-	for marked := uint64(0); ; {
-		var fed uint64
-		g.locked(func() { fed = f.fed })
+	for {
+		var fed, marked uint64
+		g.locked(func() { fed, marked = f.fed, f.marked })
+		// A marker in every watch would keep the reflector from backing off from empty ones.
 		if fed > marked && f.initial == nil {
-			if marked = fed; !f.send(watch.Event{Type: watch.Deleted, Object: f.marker(fed, f.resourceVersion)}) {
+			if !f.send(watch.Event{Type: watch.Deleted, Object: f.marker(fed, f.resourceVersion)}) {
 				return
 			}
+			g.locked(func() { f.marked = fed })
 		}
 		select {
 		case <-f.poke:
@@ -138,6 +165,7 @@ func (f *feed) run(events <-chan watch.Event) {
 			return
 		case event, open := <-events:
 			if !open {
+				g.locked(f.loseWatch)
 				return
 			}
 			var wanted bool
@@ -163,6 +191,9 @@ func (f *feed) take(event watch.Event) bool {
 	o, ok := event.Object.(metav1.Object)
 	if event.Type == watch.Error || !ok {
 		f.failure = apierrors.FromObject(event.Object)
+		if event.Type == watch.Error {
+			f.loseWatch()
+		}
 		return true
 	}
 	revision := revisionOf(o.GetResourceVersion())
@@ -171,7 +202,7 @@ func (f *feed) take(event watch.Event) bool {
 		f.initial.apply(event.Type, o)
 		if event.Type == watch.Bookmark && o.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
 			f.replace(f.initial, o.GetResourceVersion())
-			f.initial = nil
+			f.initial, f.downSince = nil, time.Time{}
 		}
 	case f.fence > 0 && revision <= f.fence:
 		return false

@@ -108,6 +108,34 @@ func TestAReconcilerThatKeepsFailingIsNamedUntilItIsMended(t *testing.T) {
 	}
 }
 
+func TestAFailureThatLongWorkInAnotherNamespaceMendsIsNoFinding(t *testing.T) {
+	const steps = 25 // more than an item's tries
+	f, other := newFixture(t), newFixture(t)
+	m, otherManager := f.manager(), other.manager()
+	secret := func(step int) *corev1.Secret {
+		return &corev1.Secret{ObjectMeta: other.meta(fmt.Sprint("step-", step))}
+	}
+	var done atomic.Bool
+	f.control(m, "needs", func(context.Context, *corev1.ConfigMap) (reconcile.Result, error) {
+		err := other.get(secret(steps))
+		done.Store(err == nil)
+		return reconcile.Result{}, err
+	})
+	step := 0
+	other.control(otherManager, "makes", func(ctx context.Context, _ *corev1.ConfigMap) (reconcile.Result, error) {
+		step++
+		return reconcile.Result{Requeue: step < steps}, direct.Create(ctx, secret(step))
+	})
+	f.configMap("shop")
+	other.configMap("shop")
+	f.start(m)
+	other.start(otherManager)
+
+	f.settle()
+
+	f.Expect(done.Load()).To(BeTrue())
+}
+
 func TestATerminalErrorIsAtRest(t *testing.T) {
 	f := newFixture(t)
 	m := f.manager()

@@ -25,6 +25,8 @@ type group struct {
 	started  uint64 // counts runs
 	finished uint64 // the last run that has a result
 	result   error
+	// resultBeforePoll is that run's beforePoll.
+	resultBeforePoll bool
 }
 
 func newGroup(call caller, isElsewhere serverCheck) *group {

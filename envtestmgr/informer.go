@@ -33,8 +33,10 @@ type informer struct {
 	position
 	target     *target
 	aggregated bool
-	failure    error  // of the last list or watch
-	fed        uint64 // counts what handlers must be told of
+	failure    error     // of the last list or watch
+	downSince  time.Time // zero while it has a watch
+	fed        uint64    // counts what handlers must be told of
+	marked     uint64    // fed, as of the last marker
 	handlers   []*handler
 	stopped    bool
 }
@@ -84,13 +86,13 @@ func (i *informer) Run(stop <-chan struct{}) {
 func (i *informer) RunWithContext(ctx context.Context) {
 	m := i.manager
 	// This one shows that the cache itself is current.
-	_, _ = i.AddEventHandlerWithResyncPeriod(toolscache.ResourceEventHandlerFuncs{}, 0) // It fails only once stopped.
+	_, _ = i.AddEventHandlerWithResyncPeriod(enqueuer{toolscache.ResourceEventHandlerFuncs{}}, 0) // It fails only once stopped.
 	defer m.group.update(func() { i.stopped, m.informers = true, without(m.informers, i) })
 	i.SharedIndexInformer.RunWithContext(ctx)
 }
 
-// markerName has a slash, which no object's name can have.
-const markerName = "envtest-gc/marker"
+// markerName has two slashes, which no object's key in a store can have.
+const markerName = "envtest-gc/settle/marker"
 
 func (i *informer) marker(fed uint64, resourceVersion string) runtime.Object {
 	marker := i.example.DeepCopyObject()
@@ -132,11 +134,11 @@ type handler struct {
 }
 
 func (h *handler) OnAdd(obj any, isInInitialList bool) {
-	h.tell(func() { h.inner.OnAdd(obj, isInInitialList) })
+	h.tell(obj, func() { h.inner.OnAdd(obj, isInInitialList) })
 }
 
 func (h *handler) OnUpdate(oldObj, newObj any) {
-	h.tell(func() { h.inner.OnUpdate(oldObj, newObj) })
+	h.tell(newObj, func() { h.inner.OnUpdate(oldObj, newObj) })
 }
 
 func (h *handler) OnDelete(obj any) {
@@ -144,15 +146,24 @@ func (h *handler) OnDelete(obj any) {
 		h.group.update(func() { h.passed = fed })
 		return
 	}
-	h.tell(func() { h.inner.OnDelete(obj) })
+	h.tell(obj, func() { h.inner.OnDelete(obj) })
 }
 
-// tell counts a handler as activity only if it may have written. Otherwise a
-// stream of events that every predicate drops would starve Settle.
-func (h *handler) tell(call func()) {
+// enqueuer is a handler whose job is not to write, such as a kindSource's.
+type enqueuer struct {
+	toolscache.ResourceEventHandler
+}
+
+// tell counts a call as activity, since a handler may write with any client. An
+// enqueuer counts only if a manager's client wrote meanwhile, or a stream of
+// events that every predicate drops would starve Settle.
+func (h *handler) tell(obj any, call func()) {
 	before := h.group.requests.Load()
 	call()
-	if h.group.requests.Load() != before {
+	if _, enqueues := h.inner.(enqueuer); !enqueues {
+		name, _ := toolscache.DeletionHandlingObjectToName(obj) // With no namespace, it concerns every run.
+		h.group.locked(func() { h.group.note(func(r *run) bool { return r.covers(name.Namespace) }) })
+	} else if h.group.requests.Load() != before {
 		h.group.locked(func() { h.group.note((*run).whole) })
 	}
 }

@@ -197,6 +197,9 @@ func (m *Manager) busy(x extent) string {
 		if !i.listed && waitsFor("start") {
 			return i.String() + " has not been filled" + i.lastFailure()
 		}
+		if i.recovering() {
+			return i.String() + " has lost its watch" + i.lastFailure()
+		}
 	}
 	for _, q := range m.controllers {
 		if what := q.busy(x); what != "" {

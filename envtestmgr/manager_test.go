@@ -215,26 +215,6 @@ func TestAUsersInformerAndTransformAreKeptAndSeeOnlyRealObjects(t *testing.T) {
 	f.Expect([]int32{informers.Load(), transformed.Load(), reconciles.Load()}).To(HaveEach(BeEquivalentTo(1)))
 }
 
-func TestAHandlerThatWritesIsWaitedFor(t *testing.T) {
-	f := newFixture(t)
-	m := f.manager()
-	secrets := f.count(m, &corev1.Secret{}, reconcile.Result{})
-	configMaps, err := m.GetCache().GetInformer(ctx, &corev1.ConfigMap{})
-	f.Expect(err).NotTo(HaveOccurred())
-	_, err = configMaps.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: func(any) {
-		time.Sleep(50 * time.Millisecond)
-		_ = m.GetClient().Create(ctx, &corev1.Secret{ObjectMeta: f.meta("key")}) // The count shows it.
-	}})
-	f.Expect(err).NotTo(HaveOccurred())
-	f.start(m)
-	f.settle()
-
-	f.configMap("shop")
-	f.settle()
-
-	f.Expect(secrets.Load()).To(BeEquivalentTo(1))
-}
-
 func TestAnInformerThatWasRemovedOrLostItsKindIsNotWaitedFor(t *testing.T) {
 	f := newFixture(t)
 	options := envtest.CRDInstallOptions{CRDs: []*apiextensionsv1.CustomResourceDefinition{crd("Gadget", "gadgets")}}

@@ -2,6 +2,7 @@ package envtestmgr
 
 import (
 	"fmt"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/util/workqueue"
@@ -22,17 +23,22 @@ type queue struct {
 	priority priorityqueue.PriorityQueue[reconcile.Request] // the same, if it is one
 	limiter  workqueue.TypedRateLimiter[reconcile.Request]
 
+	taking sync.Mutex // lets one worker at a time ask a priority queue for an item
+
 	// These are under the group's lock.
 	working bool // a worker has asked for an item
 	items   map[reconcile.Request]*item
-	active  map[*item]struct{} // those that are queued or running
+	active  map[*item]struct{}                // those that are queued or running
+	raises  map[*item][]priorityqueue.AddOpts // further adds of queued items, which may raise their priority
 }
 
 type item struct {
 	request         reconcile.Request
 	queued, running bool
+	forwarding      int // counts its adds that are on their way into a priority queue
 	timer, backoff  *delay
-	err             error // of its last reconcile
+	backedOff       time.Duration // the sum of its back-offs since it last succeeded
+	err             error         // of its last reconcile
 	// backoffEnd is set during a try that Settle brought forward. If that fails,
 	// the back-off goes on as if it had not happened.
 	backoffEnd time.Time
@@ -96,6 +102,11 @@ func (q *queue) AddRateLimited(request reconcile.Request) {
 }
 
 func (q *queue) Forget(request reconcile.Request) {
+	q.manager.group.locked(func() {
+		if it := q.items[request]; it != nil {
+			it.backedOff = 0
+		}
+	})
 	q.limiter.Forget(request)
 	q.TypedRateLimitingInterface.Forget(request)
 }
@@ -119,6 +130,7 @@ func (q *queue) add(request reconcile.Request, options priorityqueue.AddOpts) {
 					limit = min(limit, after)
 				}
 				end = time.Now().Add(limit)
+				it.backedOff += limit
 			}
 			if !it.queued {
 				q.delay(it, &it.backoff, end, options)
@@ -171,14 +183,42 @@ func (q *queue) enqueue(it *item, options priorityqueue.AddOpts) (forward func()
 	queued := it.queued
 	it.queued, q.active[it] = true, struct{}{}
 	cancelDelay(&it.backoff)
-	switch {
-	case q.priority != nil: // Even if it is queued, since its priority may rise.
+	if q.priority != nil {
 		cancelDelay(&it.timer)
-		return func() { q.priority.AddWithOpts(options, it.request) }
+	}
+	switch {
 	case queued:
+		if q.priority != nil {
+			q.raises[it] = append(q.raises[it], options)
+		}
 		return func() {}
+	case q.priority != nil:
+		it.forwarding++
+		return func() {
+			q.priority.AddWithOpts(options, it.request)
+			q.manager.group.locked(func() { it.forwarding-- })
+		}
 	}
 	return func() { q.TypedRateLimitingInterface.Add(it.request) }
+}
+
+// raise passes on further adds while no worker can take their items. One that
+// crossed its item on the way out would cause a reconcile that nobody waits for.
+func (q *queue) raise() {
+	raises := map[reconcile.Request][]priorityqueue.AddOpts{}
+	q.manager.group.locked(func() {
+		for it, adds := range q.raises {
+			if it.forwarding == 0 {
+				raises[it.request] = adds
+				delete(q.raises, it)
+			}
+		}
+	})
+	for request, adds := range raises {
+		for _, options := range adds {
+			q.priority.AddWithOpts(options, request)
+		}
+	}
 }
 
 func (q *queue) Get() (request reconcile.Request, shutdown bool) {
@@ -189,32 +229,26 @@ func (q *queue) Get() (request reconcile.Request, shutdown bool) {
 func (q *queue) get() (request reconcile.Request, priority int, shutdown bool) {
 	g := q.manager.group
 	g.update(func() { q.working = true })
-	for {
-		if q.priority != nil {
-			request, priority, shutdown = q.priority.GetWithPriority()
-		} else {
-			request, shutdown = q.TypedRateLimitingInterface.Get()
-		}
-		if shutdown || q.begin(request) {
-			return request, priority, shutdown
-		}
-		q.TypedRateLimitingInterface.Done(request)
+	if q.priority != nil {
+		q.taking.Lock()
+		defer q.taking.Unlock()
+		q.raise()
+		request, priority, shutdown = q.priority.GetWithPriority()
+	} else {
+		request, shutdown = q.TypedRateLimitingInterface.Get()
 	}
+	if !shutdown {
+		g.locked(func() { q.begin(request) })
+	}
+	return request, priority, shutdown
 }
 
-// begin reports false for an echo: a second add that crossed the item on its
-// way out of the priority queue, and that the reconcile which followed has served.
-func (q *queue) begin(request reconcile.Request) bool {
-	g := q.manager.group
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if it := q.items[request]; q.priority != nil && (it == nil || !it.queued) {
-		return false
-	}
+// begin needs the lock. The item is new if it was added straight to the real queue.
+func (q *queue) begin(request reconcile.Request) {
 	it := q.item(request)
 	it.queued, it.running, q.active[it] = false, true, struct{}{}
-	g.note(func(r *run) bool { return r.covers(request.Namespace) })
-	return true
+	delete(q.raises, it)
+	q.manager.group.note(func(r *run) bool { return r.covers(request.Namespace) })
 }
 
 func (q *queue) reconciled(request reconcile.Request, err error) {

@@ -3,6 +3,7 @@ package envtestmgr
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -13,6 +14,8 @@ const (
 	// minTries if those took retryPatience.
 	minTries, maxTries = 3, 20
 	retryPatience      = 1500 * time.Millisecond
+	// negligibleBackoff is as much of an item's back-offs as no poll could rely on: the default 5, 10, 20 and 40 ms.
+	negligibleBackoff = 75 * time.Millisecond
 	// maxNamed is how many items or objects an error names.
 	maxNamed = 5
 )
@@ -33,6 +36,9 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 	if !waitsFor("retries") {
 		return false, nil
 	}
+	if r.beforePoll {
+		return r.retryNegligible()
+	}
 	written := map[string]bool{} // by namespace
 	for _, w := range h.Writes {
 		if w.Revision > r.revision && !w.routine() && r.covers(w.Namespace) {
@@ -40,11 +46,8 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 		}
 	}
 	var failures []error
-	count := r.enqueue(func(q *queue, it *item) *delay {
-		if it.backoff == nil || q.suspended() || !r.covers(it.request.Namespace) {
-			return nil
-		}
-		w := work{q, it.request}
+	exhausted := map[work]bool{}
+	retried = r.cutShort(func(w work, it *item) bool {
 		// An error is not excused by what other tests write in their namespaces.
 		progress := len(written) > 0 && (it.err == nil || w.Namespace == "" || written[w.Namespace] || written[""])
 		if r.strikes[w] == nil || progress {
@@ -53,20 +56,65 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 			r.strikes[w].count++
 		}
 		if r.strikes[w].exhausted() {
-			failures = append(failures, failureOf(w, it.err))
+			failures, exhausted[w] = append(failures, failureOf(w, it.err)), true
+		}
+		return !exhausted[w]
+	})
+	switch {
+	case retried || len(exhausted) == 0:
+		r.lastTried = nil
+		return retried, nil
+	case !quiet:
+		return false, nil
+	case maps.Equal(exhausted, r.lastTried):
+		return false, obstructedBy(failures)
+	}
+	// Work in another namespace may have mended the cause since their last try.
+	r.lastTried = exhausted
+	r.cutShort(func(w work, _ *item) bool { return exhausted[w] })
+	return true, nil
+}
+
+// retryNegligible leaves longer back-offs to run as timers do, and names their items.
+func (r *run) retryNegligible() (retried bool, failure error) {
+	var waiting []error
+	retried = r.cutShort(func(w work, it *item) bool {
+		switch {
+		case it.backedOff <= negligibleBackoff && r.cuts[w] < maxTries: // A limiter may give no delay at all.
+			r.cuts[w]++
+			return true
+		case it.err == nil:
+			waiting = append(waiting, fmt.Errorf("%s waits to be requeued", w))
+		default:
+			waiting = append(waiting, fmt.Errorf("%s waits to be retried: %w", w, it.err))
+		}
+		return false
+	})
+	return retried, obstructedBy(waiting)
+}
+
+// cutShort ends each back-off that pick chooses, and reports whether there was one. pick runs under the lock.
+func (r *run) cutShort(pick func(work, *item) bool) bool {
+	return r.enqueue(func(q *queue, it *item) *delay {
+		if it.backoff == nil || q.suspended() || !r.covers(it.request.Namespace) || !pick(work{q, it.request}, it) {
 			return nil
 		}
-		it.backoffEnd = it.backoff.end
+		if !r.beforePoll { // There a try stands for the one that the back-off would have led to.
+			it.backoffEnd = it.backoff.end
+		}
 		return it.backoff
-	})
+	}) > 0
+}
+
+func obstructedBy(failures []error) error {
 	if len(failures) == 0 {
-		return count > 0, nil
+		return nil
 	}
 	slices.SortFunc(failures, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
 	if more := len(failures) - maxNamed; more > 0 {
 		failures = append(failures[:maxNamed], fmt.Errorf("and %d more", more))
 	}
-	return count > 0, obstructed("%w", errors.Join(failures...))
+	return obstructed("%w", errors.Join(failures...))
 }
 
 func failureOf(w work, err error) error {

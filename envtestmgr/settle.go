@@ -22,12 +22,15 @@ const defaultTimeout = time.Minute
 type run struct {
 	*group
 	extent
-	// own counts, under the lock, what may have written in it: reconciles, and handlers that wrote.
-	own      uint64
-	began    time.Time
-	revision uint64 // up to which the last round caught up
-	strikes  map[work]*strikes
-	tallies  map[work]*tally // under the lock
+	beforePoll bool // see pollContext
+	// own counts, under the lock, what may have written in it: reconciles and handlers.
+	own       uint64
+	began     time.Time
+	revision  uint64 // up to which the last round caught up
+	strikes   map[work]*strikes
+	lastTried map[work]bool   // the exhausted items, if nothing has been retried since they all were
+	cuts      map[work]int    // counts the tries before a poll
+	tallies   map[work]*tally // under the lock
 }
 
 // work is an item of one controller.
@@ -46,6 +49,7 @@ func (g *group) Settle(ctx context.Context) error {
 }
 
 func (g *group) settleExtent(ctx context.Context, x extent) error {
+	_, beforePoll := ctx.(pollContext)
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
@@ -59,14 +63,14 @@ func (g *group) settleExtent(ctx context.Context, x extent) error {
 		_, err := g.call(ctx, http.MethodPost, "/settle", x.query())
 		return err
 	case x.whole():
-		return g.share(ctx, earlier)
+		return g.share(ctx, earlier, beforePoll)
 	}
-	return g.runOnce(ctx, x)
+	return g.runOnce(ctx, x, beforePoll)
 }
 
 // share lets callers share runs, so that they do not keep each other's queues
-// busy with retries. A run serves everybody who called before it started.
-func (g *group) share(ctx context.Context, earlier uint64) error {
+// busy with retries. A run serves everybody who asked for its like before it started.
+func (g *group) share(ctx context.Context, earlier uint64, beforePoll bool) error {
 	select {
 	case g.turn <- struct{}{}:
 		defer func() { <-g.turn }()
@@ -75,20 +79,23 @@ func (g *group) share(ctx context.Context, earlier uint64) error {
 		defer g.mu.Unlock()
 		return gaveUp(ctx, cmp.Or(g.busy(extent{}), "an earlier Settle has not ended"))
 	}
-	// finished and result belong to whoever has the turn.
-	if g.finished <= earlier {
+	// finished and its result belong to whoever has the turn.
+	if g.finished <= earlier || g.resultBeforePoll != beforePoll {
 		g.locked(func() { g.started++ })
-		err := g.runOnce(ctx, extent{})
+		err := g.runOnce(ctx, extent{}, beforePoll)
 		if err != nil && (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
 			return err // The others may have more time.
 		}
-		g.finished, g.result = g.started, err
+		g.finished, g.result, g.resultBeforePoll = g.started, err, beforePoll
 	}
 	return g.result
 }
 
-func (g *group) runOnce(ctx context.Context, x extent) error {
-	r := &run{group: g, extent: x, began: time.Now(), revision: never, strikes: map[work]*strikes{}, tallies: map[work]*tally{}}
+func (g *group) runOnce(ctx context.Context, x extent, beforePoll bool) error {
+	r := &run{
+		group: g, extent: x, beforePoll: beforePoll, began: time.Now(), revision: never,
+		strikes: map[work]*strikes{}, cuts: map[work]int{}, tallies: map[work]*tally{},
+	}
 	g.locked(func() { g.runs = append(g.runs, r) })
 	err := r.settle(ctx)
 	g.locked(func() { g.runs = without(g.runs, r) })

@@ -25,6 +25,10 @@ type (
 	serverCheck = func(ctx context.Context, config *rest.Config) bool
 )
 
+// pollContext is what the package settling passes to Settle. The poll that
+// follows may rely on a reconciler's back-off.
+type pollContext interface{ SettlesBeforePoll() }
+
 type joinRequest struct {
 	context.Context
 	group *group

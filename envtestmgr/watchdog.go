@@ -2,6 +2,7 @@ package envtestmgr
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,7 +11,7 @@ import (
 const (
 	// watchdogInterval is how often a run that lasts is examined. No run waits for it.
 	watchdogInterval = 250 * time.Millisecond
-	// startPatience is how long "go mgr.Start(ctx)" may take to make its call.
+	// startPatience is how long "go mgr.Start(ctx)" may take to make its call, and a filled cache to pass on a marker.
 	startPatience = 2 * time.Second
 )
 
@@ -19,13 +20,14 @@ func (r *run) watch(ctx context.Context) error {
 	ticks := time.NewTicker(watchdogInterval)
 	defer ticks.Stop()
 	loops := loopFinder{run: r, revision: never, objects: map[objectID]*churn{}}
+	markers := markerCheck{run: r, missing: map[*informer]time.Time{}}
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-ticks.C:
 		}
-		for _, check := range append(r.startChecks(), loops.check) {
+		for _, check := range append(r.startChecks(), markers.check, loops.check) {
 			if err := check(ctx); err != nil && ctx.Err() == nil {
 				return err
 			}
@@ -59,6 +61,31 @@ func (r *run) startChecks() (checks []func(context.Context) error) {
 		}
 	}
 	return checks
+}
+
+// markerCheck finds an informer that never passes a marker on.
+type markerCheck struct {
+	*run
+	missing map[*informer]time.Time // since when its first has been due
+}
+
+func (c markerCheck) check(context.Context) error {
+	for _, i := range c.informers() {
+		var name string
+		var due bool
+		c.locked(func() {
+			name, due = i.String(), i.marked > 0 && !slices.ContainsFunc(i.handlers, func(h *handler) bool { return h.passed > 0 })
+		})
+		switch {
+		case !due || !i.HasSynced():
+		case c.missing[i].IsZero():
+			c.missing[i] = time.Now()
+		case time.Since(c.missing[i]) > startPatience:
+			return obstructed("%s drops the deletion of an object that it does not hold, by which envtestmgr follows it: "+
+				"leave KUBE_FEATURE_InOrderInformers on, and have NewInformer pass on every event", name)
+		}
+	}
+	return nil
 }
 
 // check fails if the server refuses the informer's list.

@@ -5,9 +5,11 @@
 package settling
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -24,6 +26,10 @@ const patience = 3 * time.Second
 // g's does, for its whole time-out. If Settle fails, or takes more than three
 // seconds, the assertion goes on; should it then fail, its message has Settle's
 // error too. Expect and Consistently are unchanged.
+//
+// This Settle cuts short only the first 75 ms of a failing reconciler's back-off.
+// An Eventually inside a polled function does not settle, since that would
+// spend the outer one's time.
 //
 // If g came from an earlier call, gc takes the place of that call's sidecar.
 func Gomega(g gomega.Gomega, gc *envtestgc.Sidecar) gomega.Gomega {
@@ -106,18 +112,33 @@ func (a *assertion) NotTo(matcher types.GomegaMatcher, description ...any) bool 
 
 // settle returns the description, with Settle's error if there is one.
 func (a *assertion) settle(description []any) []any {
+	if isPolled() {
+		return description
+	}
 	limit := patience
 	if deadline, ok := a.ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/4) // Most of that time is the assertion's.
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, limit)
 	defer cancel()
-	err := a.gc.Settle(ctx)
+	err := a.gc.Settle(pollContext{ctx})
 	if err == nil || errors.Is(err, envtestgc.ErrExistingCluster) {
 		return description
 	}
 	return []any{func() string { return describe(description) + "Before this, Settle failed: " + err.Error() }}
 }
+
+// isPolled reports whether an Eventually or a Consistently is among the callers.
+// Only the stack tells that from one of a parallel test.
+func isPolled() bool {
+	return bytes.Contains(debug.Stack(), []byte("github.com/onsi/gomega/internal.(*AsyncAssertion)."))
+}
+
+// pollContext has envtestmgr leave alone any back-off that the poll could rely
+// on. That module looks for the method, since the two can share no internal package.
+type pollContext struct{ context.Context }
+
+func (pollContext) SettlesBeforePoll() {}
 
 func describe(description []any) string {
 	if len(description) == 0 {
