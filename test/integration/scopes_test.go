@@ -9,7 +9,9 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
@@ -297,4 +299,81 @@ func TestAScopeSettlesWhatItsClusterScopedOwnersWaitFor(t *testing.T) {
 	f.Must(scope.Settle(f.Ctx))
 
 	f.ExpectState(Gone, child)
+}
+
+func TestAScopeWaitsForClusterScopedDeletionsAndDoesNotFailForThem(t *testing.T) {
+	f := shared.Fixture(t)
+	volume, proxy := f.Create(Volume, Unique("volume")), f.Proxy()
+	scope := begin(f.StartGCFor(proxy.Config), f)
+	releasing, proceed := proxy.Hold(About(http.MethodPut, volume))
+	f.Delete(volume, Background)
+	<-releasing
+
+	settled := make(chan error, 1)
+	go func() { settled <- scope.Settle(f.Ctx) }()
+	f.Consistently(settled, moment).ShouldNot(Receive())
+	proceed()
+
+	f.Must(<-settled)
+	f.ExpectState(Gone, volume)
+
+	refused := f.Create(Volume, Unique("volume"))
+	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method == http.MethodPut {
+			http.Error(w, "not today", http.StatusForbidden)
+		}
+		return r.Method == http.MethodPut
+	})
+	f.Delete(refused, Background)
+	f.Must(scope.Settle(f.Ctx))
+	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(envtestgc.ErrObstructed))
+}
+
+func TestWhatKeepsComingBackDoesNotKeepResetFromTheRest(t *testing.T) {
+	f := givenControllers(t, "replicaset")
+	set := f.Create(ReplicaSet, "web", With(`spec: {replicas: 0}`))
+	scope := begin(f, f)
+	held := f.Create(Secret, "held", Held)
+	f.Patch(set, `spec: {replicas: 1}`)
+
+	f.Expect(scope.Reset(f.Ctx)).To(MatchError(envtestgc.ErrObstructed))
+
+	f.ExpectState(Gone, held)
+}
+
+func TestADeletedCRDAndItsObjectsAreNoLeaks(t *testing.T) {
+	f := given(t)
+	scope, widget := begin(f), NewKind()
+	crd := f.InstallCRD(widget)
+	f.Create(Secret, "child", OwnedBy(f.Create(widget, "widget")))
+
+	f.Delete(crd, Background)
+
+	f.Expect(scope.Leaks(f.Ctx)).To(BeEmpty())
+}
+
+func TestAPolicyOfTheScopeNoLongerAppliesAfterReset(t *testing.T) {
+	f := given(t)
+	if _, err := f.Typed.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(f.Ctx, metav1.ListOptions{}); apierrors.IsNotFound(err) {
+		t.Skip("this server has no policies")
+	}
+	scope, name := begin(f), Unique("policy")
+	_, err := f.Typed.AdmissionregistrationV1().ValidatingAdmissionPolicies().Patch(f.Ctx, name, types.ApplyYAMLPatchType, fmt.Appendf(nil, `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: %s}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets]}]}
+  validations: [{expression: "false"}]`, name), metav1.PatchOptions{FieldManager: "test"})
+	f.Must(err)
+	f.Create(Kind{APIVersion: "admissionregistration.k8s.io/v1", Name: "ValidatingAdmissionPolicyBinding", ClusterScoped: true}, name,
+		With(`spec: {policyName: `+name+`, validationActions: [Deny]}`))
+	f.Eventually(func() error {
+		_, err := f.TryCreate(Secret, Unique("early"))
+		return err
+	}).Should(HaveOccurred())
+
+	f.Must(scope.Reset(f.Ctx))
+
+	f.Create(Secret, "allowed")
 }

@@ -12,6 +12,7 @@ import (
 // extent is the part of the cluster that a settle speaks for.
 type extent interface {
 	scope() scope.Scope
+	// covers reports whether the failure of a request would be its own.
 	covers(requests.Request) bool
 	retryUnlistable(context.Context)
 	catchUp(context.Context) error
@@ -46,7 +47,7 @@ type someNamespaces struct {
 func (e *Engine) followNamespaces(s scope.Scope) (x *someNamespaces, stop func()) {
 	x = &someNamespaces{e: e, of: s, reach: s.NewReach()}
 	return x, e.outcomes.Follow(func(request requests.Request, changed bool) {
-		if x.covers(request) {
+		if x.reach.Awaits(request.Subject()) {
 			x.requests.Add(1)
 			if changed {
 				x.changed.Add(1)
@@ -76,7 +77,7 @@ func (x *someNamespaces) catchUp(ctx context.Context) error {
 func (x *someNamespaces) idle(ctx context.Context) error {
 	for range maxBarriers {
 		before := x.requests.Load()
-		if err := x.e.work.Barrier(ctx, func(s activity.Subject) bool { return !x.reach.Covers(s) }); err != nil || x.requests.Load() == before {
+		if err := x.e.work.Barrier(ctx, func(s activity.Subject) bool { return !x.reach.Awaits(s) }); err != nil || x.requests.Load() == before {
 			return err
 		}
 	}

@@ -58,10 +58,15 @@ func (e *Engine) SettleScope(ctx context.Context, mark scope.Mark) error {
 
 // Leaks settles a scope, and returns what is left of it.
 func (e *Engine) Leaks(ctx context.Context, mark scope.Mark) ([]scope.Leak, error) {
-	if err := e.SettleScope(ctx, mark); err != nil {
+	s := e.scopeOf(mark)
+	err := e.SettleScope(ctx, mark)
+	if err == nil && s.AwaitCRDs(ctx) {
+		err = e.SettleScope(ctx, mark)
+	}
+	if err != nil {
 		return nil, err
 	}
-	return e.scopeOf(mark).Leaks(ctx)
+	return s.Leaks(ctx)
 }
 
 // Reset removes what is left of a scope. See [scope.Reset.AwaitFinalizers] for grace.
@@ -112,8 +117,9 @@ func (e *Engine) resetStep(ctx context.Context, r *scope.Reset) (done bool, err 
 	if err != nil {
 		return false, err
 	}
+	recoveries := e.Mirror.Recoveries()
 	if done, err = r.Step(ctx, w); done && r.Blind(ctx) {
 		return false, ErrObstructed
 	}
-	return done, err
+	return done && e.Mirror.Recoveries() == recoveries, err
 }

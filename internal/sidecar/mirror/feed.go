@@ -42,7 +42,7 @@ type feed struct {
 	attemptEnded    chan struct{}      // closed and replaced by endAttempt
 	relisting       bool
 	failedLists     streak
-	failedWatches   streak
+	failedWatches   int
 	reported        bool
 }
 
@@ -88,7 +88,7 @@ func (m *Mirror) runFeed(ctx context.Context, f *feed, onList func()) {
 			mustList = err != nil && !apierrors.IsTooManyRequests(err)
 			m.mu.Lock()
 			if time.Since(started) > steadyWatch {
-				backoff, f.failedWatches = feedBackoff, streak{}
+				backoff, f.failedWatches = feedBackoff, 0
 			}
 			m.watchFailed(f, err)
 			f.endAttempt()

@@ -127,12 +127,12 @@ func isConnectionError(err error) bool {
 // still vouch for it, so the others go on waiting for it.
 func (m *Mirror) watchFailed(f *feed, err error) {
 	var status apierrors.APIStatus
-	if !errors.As(err, &status) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) {
+	// A cache that is starting says 429, and client-go gives a status to a stream that was cut.
+	if !errors.As(err, &status) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
+		apierrors.IsTooManyRequests(err) || apierrors.HasStatusCause(err, "ClientWatchDecoding") {
 		return
 	}
-	f.failedWatches.extend()
-	// A cache that is starting says 429.
-	if f.failedWatches.outlastsLag() || f.failedWatches.length > flukes && !apierrors.IsTooManyRequests(err) {
+	if f.failedWatches++; f.failedWatches > flukes {
 		f.watchFailure = fmt.Errorf("%w: %w", ErrUnwatchable, err)
 		m.warnOnce(f, "cannot watch %s, so Settle fails while it has objects: %s", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,6 +19,8 @@ import (
 
 // A namespace or a CRD takes its contents along, so it goes last. The server
 // would look only every 5 s whether a CRD's objects had gone.
+
+const crdPatience = 10 * time.Second
 
 func isContainer(o *mirror.Object) bool {
 	return o.Is(mirror.Namespaces) || o.Is(mirror.CRDs)
@@ -70,7 +73,8 @@ func (r *Reset) finishContainer(w Writer) func(context.Context, *mirror.Object) 
 		case len(strippable(o)) > 0:
 			return w.force(ctx, o)
 		case o.Is(mirror.CRDs):
-			return r.awaitChange(ctx, o) // The server removes its own finalizer.
+			// The server removes its own finalizer.
+			return r.awaitWhile(ctx, func(state *mirror.State) bool { return state.ByUID(o.UID) == o })
 		}
 		swept := slices.Contains(r.Controllers, controllers.Namespace)
 		if changed, err := w.finalize(ctx, o, swept); changed || err != nil {
@@ -83,15 +87,38 @@ func (r *Reset) finishContainer(w Writer) func(context.Context, *mirror.Object) 
 	}
 }
 
-func (r *Reset) awaitChange(ctx context.Context, o *mirror.Object) error {
+// AwaitCRDs waits for the deleted CRDs that nothing holds up, since the server
+// removes those and their objects itself. It reports whether there were any.
+func (s Scope) AwaitCRDs(ctx context.Context) (waited bool) {
+	going := func(state *mirror.State) bool {
+		for crd := range state.OfKind(mirror.CRDs) {
+			mine := len(s.Namespaces) == 0 || slices.ContainsFunc(s.Namespaces, func(name string) bool { return state.Occupies(resourceOf(crd), name) })
+			held := func(o *mirror.Object) bool { return len(strippable(o)) > 0 }
+			if mine && crd.Terminating() && !held(crd) && !slices.ContainsFunc(slices.Collect(state.OfKind(resourceOf(crd))), held) {
+				return true
+			}
+		}
+		return false
+	}
+	if s.Mirror.Read(func(state *mirror.State) { waited = going(state) }); !waited {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, crdPatience)
+	defer cancel()
+	_ = s.awaitWhile(ctx, going) // One that stays is a leak.
+	return waited
+}
+
+// awaitWhile returns once holds, which runs under the mirror's lock, does not.
+func (s Scope) awaitWhile(ctx context.Context, holds func(*mirror.State) bool) error {
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
 	check := func(state *mirror.State) {
-		if state.ByUID(o.UID) != o {
+		if waiting.Err() == nil && !holds(state) {
 			stop()
 		}
 	}
-	r.Mirror.Observe(waiting, mirror.Observer{OnStart: check, OnChange: func(state *mirror.State, _ mirror.Change) { check(state) }})
+	s.Mirror.Observe(waiting, mirror.Observer{OnStart: check, OnChange: func(state *mirror.State, _ mirror.Change) { check(state) }})
 	<-waiting.Done()
 	return ctx.Err()
 }

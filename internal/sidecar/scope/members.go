@@ -43,7 +43,7 @@ func (s Scope) members(ctx context.Context) (members []*mirror.Object, err error
 	s.Mirror.Read(func(state *mirror.State) {
 		s.each(state, func(o *mirror.Object) {
 			switch newer, known := o.CreatedAfter(s.Revision); {
-			case !newer || s.isHousekeeping(o):
+			case !newer || s.isHousekeeping(o) && !o.Terminating(): // A finalizer makes it somebody's.
 			case known:
 				members = append(members, o)
 			default:

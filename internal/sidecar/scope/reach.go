@@ -21,13 +21,17 @@ import (
 const probePatience = 2 * time.Second
 
 // Reach is the work that can affect a scope's namespaces: that in them, and
-// that on whatever outside them their objects wait for. It never shrinks.
+// that on whatever outside them their objects or reconcilers may wait for. It never shrinks.
 type Reach struct {
 	scope Scope
 
 	mu         sync.Mutex
 	namespaces sets.Set[string]
 	owners     sets.Set[name] // cluster-scoped ones that have gone or may go
+	// going are the cluster-scoped objects that were on their way out at the first
+	// look. Any may be one that a reconciler has deleted, and waits for. Later ones
+	// are left out, or neighbours could keep the work from ending.
+	going sets.Set[name]
 }
 
 // NewReach starts with the scope's own namespaces.
@@ -35,7 +39,17 @@ func (s Scope) NewReach() *Reach {
 	return &Reach{scope: s, namespaces: sets.New(s.Namespaces...), owners: sets.New[name]()}
 }
 
-// Covers reports whether a request is within reach.
+// Awaits reports whether a request is within reach.
+func (r *Reach) Awaits(s activity.Subject) bool {
+	if r.Covers(s) {
+		return true
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return s.Namespace == "" && r.going.Has(name{schema.GroupResource{Group: s.Group, Resource: s.Resource}, s.Name})
+}
+
+// Covers is [Reach.Awaits] for the requests whose failure is the scope's own.
 func (r *Reach) Covers(s activity.Subject) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -59,8 +73,35 @@ func (r *Reach) Extend() (grew bool) {
 			grew, size = size >= 0, len(r.namespaces)+len(r.owners)
 			r.extend(state)
 		}
+		if r.going == nil {
+			r.going = clusterScopedGoing(state)
+			grew = grew || len(r.going) > 0
+		}
 	})
 	return grew
+}
+
+// clusterScopedGoing leaves out namespaces, whose deletion is work in them.
+func clusterScopedGoing(state *mirror.State) sets.Set[name] {
+	going := sets.New[name]()
+	nameOf := func(o *mirror.Object) name { return name{o.Resource.GroupResource(), o.Name} }
+	mayGo := func(owner ownership.Owner) bool {
+		return owner.Status != ownership.Exists || going.Has(nameOf(owner.Object))
+	}
+	for size := -1; size != len(going); {
+		size = len(going)
+		for resource := range state.Watched() {
+			if resource.GroupResource() == mirror.Namespaces {
+				continue
+			}
+			for o := range state.In(resource.GroupResource(), "") {
+				if o.Terminating() || slices.ContainsFunc(ownership.Owners(state, o), mayGo) {
+					going.Insert(nameOf(o))
+				}
+			}
+		}
+	}
+	return going
 }
 
 func (r *Reach) extend(state *mirror.State) {

@@ -32,7 +32,9 @@ const (
 	// admissionLag is for how long the server may go on calling a webhook that has
 	// been deleted. Nothing tells when it has stopped, so a refusal is tried again.
 	admissionLag, admissionRetry = 2 * time.Second, 5 * time.Millisecond
-	maxNamed                     = 10
+	// The server usually forgets a webhook within webhookLag, and reads its policies once a second.
+	webhookLag, policyLag = 100 * time.Millisecond, 1100 * time.Millisecond
+	maxNamed              = 10
 )
 
 // ErrUnfinished is the cause when a reset has done all it can, and something is left.
@@ -45,8 +47,9 @@ type Reset struct {
 	began     uint64 // the revision of its first step
 	comebacks int
 	attempts  map[types.UID]int
-	// admissionChanged is when it last deleted a webhook or a policy.
-	admissionChanged time.Time
+	// admissionChanged is when it last deleted a webhook or a policy, and
+	// admissionForgotten when the server should have stopped applying them.
+	admissionChanged, admissionForgotten time.Time
 	// protecting has why a member must stay, for the sake of an object outside the scope.
 	protecting map[types.UID]string
 
@@ -84,7 +87,9 @@ func (r *Reset) Step(ctx context.Context, w Writer) (done bool, err error) {
 	case len(members) > 0:
 		return false, r.unfinished(members)
 	}
-	return doubt == nil, doubt
+	activity.Sleep(ctx, time.Until(r.admissionForgotten))
+	err = cmp.Or(doubt, ctx.Err())
+	return err == nil, err
 }
 
 // choose returns the first stage that has anything to do.
@@ -95,8 +100,9 @@ func (r *Reset) choose(state *mirror.State, members []*mirror.Object, w Writer, 
 	}
 	r.blockWhatOlderObjectsNeed(state, members, inScope)
 	alive := func(o *mirror.Object) bool { return !o.Terminating() && !isContainer(o) }
+	// What a finalizer keeps creating must not put off the stripping of that finalizer.
 	root := func(o *mirror.Object) bool {
-		return alive(o) && !slices.ContainsFunc(ownership.Owners(state, o), func(owner ownership.Owner) bool {
+		return alive(o) && !r.cameBack(o) && !slices.ContainsFunc(ownership.Owners(state, o), func(owner ownership.Owner) bool {
 			return owner.Status == ownership.Exists && inScope.Has(owner.UID)
 		})
 	}
@@ -107,7 +113,7 @@ func (r *Reset) choose(state *mirror.State, members []*mirror.Object, w Writer, 
 		takes func(*mirror.Object) bool
 		act   func(context.Context, *mirror.Object) error
 	}{
-		{func(o *mirror.Object) bool { return alive(o) && isAdmission(o) }, w.delete},
+		{func(o *mirror.Object) bool { return alive(o) && isAdmission(o) && !r.cameBack(o) }, w.delete},
 		{func(o *mirror.Object) bool { return o.Terminating() && isAdmission(o) }, w.force},
 		{func(o *mirror.Object) bool {
 			return o.Is(mirror.CRDs) && unlistable[resourceOf(o)] != nil && !r.unconverted.Has(o.UID)
@@ -154,8 +160,15 @@ func (r *Reset) apply(ctx context.Context, objects []*mirror.Object, act func(co
 		})
 	}
 	err := all.Wait()
-	if slices.ContainsFunc(objects, isAdmission) {
-		r.admissionChanged = time.Now()
+	for _, o := range objects {
+		if isAdmission(o) {
+			lag := policyLag
+			if strings.HasSuffix(o.Resource.Kind, "WebhookConfiguration") {
+				lag = webhookLag
+			}
+			r.admissionChanged = time.Now()
+			r.admissionForgotten = r.admissionChanged.Add(max(lag, time.Until(r.admissionForgotten)))
+		}
 	}
 	return err
 }

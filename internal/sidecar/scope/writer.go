@@ -60,7 +60,11 @@ func (w Writer) delete(ctx context.Context, o *mirror.Object) error {
 func (w Writer) force(ctx context.Context, o *mirror.Object) error {
 	if stripped := strippable(o); len(stripped) > 0 {
 		kept := slices.DeleteFunc(slices.Clone(o.Finalizers), func(f string) bool { return slices.Contains(stripped, f) })
-		return w.patch(ctx, o, mergePatch{Metadata: patchedMetadata{Finalizers: &kept}})
+		patch := mergePatch{Metadata: patchedMetadata{Finalizers: &kept}}
+		if len(kept) > 0 { // The server may have removed that one meanwhile.
+			patch.Metadata.ResourceVersion = o.ResourceVersion
+		}
+		return w.patch(ctx, o, patch)
 	}
 	return w.of(o).Delete(ctx, o.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &o.UID}, GracePeriodSeconds: ptr.To[int64](0)})
 }
@@ -71,8 +75,9 @@ type mergePatch struct {
 }
 
 type patchedMetadata struct {
-	UID        types.UID `json:"uid"`
-	Finalizers *[]string `json:"finalizers,omitempty"`
+	UID             types.UID `json:"uid"`
+	ResourceVersion string    `json:"resourceVersion,omitempty"`
+	Finalizers      *[]string `json:"finalizers,omitempty"`
 }
 
 func (w Writer) patch(ctx context.Context, o *mirror.Object, patch mergePatch) error {
