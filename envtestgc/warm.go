@@ -26,7 +26,7 @@ func joinExisting(ctx context.Context, env *envtest.Environment, config *rest.Co
 	defer cancel()
 	control, err := findControl(ctx, config)
 	if err != nil || !control.disposable || !control.isLocal() {
-		return idle, nil //nolint:nilerr // Any cluster but up's may refuse that read.
+		return idle, nil // Any cluster but up's may refuse that read.
 	}
 	settings, err := newSettings(env, options)
 	if err != nil {
