@@ -2,8 +2,8 @@ version: 2
 project_name: envtest-gc
 
 git:
-  # The library's tags are in the same repository.
-  ignore_tags: ["envtestgc/*"]
+  # The libraries' tags are in the same repository.
+  ignore_tags: ["envtestgc/*", "envtestmgr/*"]
 
 builds:
   - main: ./cmd/envtest-gc

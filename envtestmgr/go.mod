@@ -3,7 +3,7 @@ module github.com/envtest-gc/envtest-gc/envtestmgr
 go 1.24.0
 
 require (
-	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226101023-d3d1c3bf8d47
+	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226104416-5e4413a5ddce
 	github.com/go-logr/logr v1.4.2
 	github.com/onsi/gomega v1.36.1
 	k8s.io/api v0.33.0
@@ -64,6 +64,6 @@ require (
 	sigs.k8s.io/yaml v1.4.0 // indirect
 )
 
-// Only this checkout obeys the replace. "go get" takes the version above, so raise
-// that whenever this module needs something new of envtestgc.
+// Only this checkout obeys the replace. "go get" takes the version above, which
+// hack/pin-envtestgc.sh raises.
 replace github.com/envtest-gc/envtest-gc/envtestgc => ../envtestgc
