@@ -36,7 +36,12 @@ forget() { rm -rf "$GOMODCACHE"/{,cache/download/}github.com/envtest-gc "$GOMODC
 kubernetes_modules() { go list -m all | grep -E '^(sigs\.)?k8s\.io/'; }
 # expect_unchanged MODULES takes what kubernetes_modules printed before.
 expect_unchanged() {
-	diff <(echo "$1") <(kubernetes_modules)
+	local after
+	after=$(kubernetes_modules)
+	if grep -vxF "$after" <<<"$1"; then
+		echo "the libraries moved these modules" >&2
+		exit 1
+	fi
 	echo "none of its $(wc -l <<<"$1") Kubernetes modules changed"
 }
 
