@@ -52,6 +52,7 @@ mkdir "$work/shop" && cd "$work/shop"
 # It takes the versions that this repository has compiled already.
 go -C "$root/examples" mod edit -print | awk '/^\t/ && !/envtest-gc/ { print "-require=" $1 "@" $2 }' | xargs go mod edit
 "$work/bin/kubebuilder" create api --group shop --version v1 --kind Site --resource --controller --make=false
+"$work/bin/kubebuilder" create webhook --group shop --version v1 --kind Site --defaulting --make=false
 before=$(kubernetes_modules)
 manual kubebuilder.md sh 1 | bash -e
 manual kubebuilder.md sh 2 | bash -e
@@ -74,6 +75,10 @@ mkdir -p "$assets" && ln -s "$control_plane/etcd" "$control_plane/kube-apiserver
 cp "$work"/shop/bin/controller-gen-* bin && ln -s "$PWD"/bin/controller-gen-* bin/controller-gen
 ENVTEST_INSTALLED_ONLY=true make test
 "$assets/envtest-gc" version | grep -F "$VERSION"
+git diff --exit-code go.mod go.sum
+
+echo "== its webhook suite, under up"
+manual webhooks.md sh | PATH=$PWD/$assets:$PATH KUBEBUILDER_ASSETS=$control_plane bash -e
 
 # docker_build DOCKERFILE runs its RUN lines without an engine, on what its COPY lines would bring,
 # and with no way to this repository. It leaves out "go build -a", which would shun the build cache.
