@@ -23,7 +23,7 @@ type Process struct {
 }
 
 func inspect(pid int) (p Process, running bool) {
-	args, err := handleOf(pid).CmdlineSliceWithContext(ownProc)
+	args, err := argumentsOf(pid)
 	return Process{PID: pid, Args: args}, err == nil && len(args) > 0
 }
 

@@ -37,6 +37,10 @@ func ExportLine(name, value string) string {
 	return fmt.Sprintf("export %s='%s'", name, strings.ReplaceAll(value, "'", `'\''`))
 }
 
+func argumentsOf(pid int) ([]string, error) {
+	return handleOf(pid).CmdlineSliceWithContext(ownProc)
+}
+
 func detached() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setsid: true}
 }

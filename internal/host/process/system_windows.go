@@ -36,6 +36,16 @@ func ExportLine(name, value string) string {
 	return fmt.Sprintf("$env:%s = '%s'", name, doubleQuotes.Replace(value))
 }
 
+// argumentsOf splits the command line itself. That of a process that has gone is empty, and gopsutil
+// hands it to CommandLineToArgvW, which then answers with this program's path.
+func argumentsOf(pid int) ([]string, error) {
+	line, err := handleOf(pid).CmdlineWithContext(ownProc)
+	if err != nil {
+		return nil, err
+	}
+	return windows.DecomposeCommandLine(line)
+}
+
 func detached() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.DETACHED_PROCESS | windows.CREATE_NEW_PROCESS_GROUP}
 }
