@@ -70,7 +70,8 @@ typecheck: ## Compile every module, and the code that differs between systems fo
 	@for module in $(MODULES); do go -C $$module build ./... || exit; done
 	@hack/check-systems.sh
 
-lint: ## Run golangci-lint, from PATH, on every module
+lint: ## Run golangci-lint, from PATH, on every module, and actionlint on the workflows
+	actionlint
 	@for module in $(MODULES); do (cd $$module && golangci-lint run ./...) || exit; done
 
 docs: ## Generate the command reference

@@ -17,7 +17,10 @@ jobs:
           fetch-depth: 0
       - uses: actions/setup-go@v5
         with:
-          go-version-file: go.mod
+          # The latest patch. go.mod names only the oldest that works.
+          go-version: "1.26"
+          check-latest: true
+      - run: hack/check-tags.sh "$GITHUB_REF_NAME"
       - uses: goreleaser/goreleaser-action@v6
         with:
           version: "~> v2"
