@@ -20,7 +20,7 @@ import (
 
 func newUpCommand() *cobra.Command {
 	var opts cluster.Options
-	var crdPaths []string
+	var crdPaths, serverArgs []string
 	cmd := &cobra.Command{
 		Use:   "up [flags] [-- COMMAND [ARG...]]",
 		Short: "Run etcd, kube-apiserver and the sidecar as one disposable cluster",
@@ -31,11 +31,13 @@ its status. On exit every process is killed, and the data and the kubeconfig are
 etcd and kube-apiserver are found as envtest finds them: TEST_ASSET_ETCD and
 TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder/bin.`,
 		Example: `  envtest-gc up --crds config/crd/bases
-  envtest-gc up -- pytest`,
+  envtest-gc up -- pytest
+  envtest-gc up --apiserver-arg=--runtime-config=api/beta=true`,
 	}
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.StringArrayVar(&crdPaths, "crds", nil, "install the CRDs in the file or folder at `path`; may be repeated")
+	flags.StringArrayVar(&serverArgs, "apiserver-arg", nil, "pass this `--name=value` to kube-apiserver; may be repeated")
 	flags.IPVar(&opts.BindAddress, "bind-address", net.IPv4(127, 0, 0, 1), "the address on which kube-apiserver listens")
 	flags.Uint16Var(&opts.Port, "port", 0, "the `number` of the port on which kube-apiserver listens (default: a free one)")
 	flags.StringVar(&opts.Kubeconfig, "write-kubeconfig", "", "create the kubeconfig at this `path`, which must not exist (default: in a temporary folder)")
@@ -43,7 +45,7 @@ TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder
 	verbosity := addVerbosityFlag(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := completeUpOptions(&opts, crdPaths); err != nil {
+		if err := completeUpOptions(&opts, crdPaths, serverArgs); err != nil {
 			return err
 		}
 		var child *exec.Cmd
@@ -58,8 +60,11 @@ TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder
 	return cmd
 }
 
-func completeUpOptions(opts *cluster.Options, crdPaths []string) (err error) {
+func completeUpOptions(opts *cluster.Options, crdPaths, serverArgs []string) (err error) {
 	if err := opts.Sidecar.Validate(); err != nil {
+		return err
+	}
+	if opts.ServerArgs, err = cluster.ParseServerArgs(serverArgs); err != nil {
 		return err
 	}
 	if opts.CRDs, err = cluster.ReadCRDs(crdPaths); err != nil {

@@ -23,6 +23,8 @@ type Options struct {
 	// Port is the server's port, or 0 for a free one.
 	Port uint16
 	CRDs []*CRD
+	// ServerArgs are added to kube-apiserver's flags.
+	ServerArgs ServerArgs
 	// Kubeconfig is a file to create, or "" for one in a temporary folder.
 	Kubeconfig string
 	// Sidecar's ServerTimeout also bounds the start of etcd and of kube-apiserver.

@@ -52,17 +52,16 @@ func startControlPlane(ctx context.Context, dir string, opts *Options) (*rest.Co
 	if err != nil {
 		return nil, err
 	}
-	args = append(args,
-		"--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir,
-		"--authorization-mode=RBAC", "--allow-privileged=true", "--disable-admission-plugins=ServiceAccount",
-		"--service-cluster-ip-range=10.0.0.0/24", "--service-account-issuer="+config.Host,
-		// Otherwise the server looks for a default route, and fails offline. The address is for
-		// clients inside a cluster, and none run here.
-		"--advertise-address="+loopback.String(), "--endpoint-reconciler-type=none")
+	args = append(args, "--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir)
+	args = append(args, opts.ServerArgs.withDefaults(config.Host)...)
 
-	return config, startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
+	err = startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
 		return awaitServer(ctx, config)
 	})
+	if err != nil && len(opts.ServerArgs) > 0 {
+		return nil, fmt.Errorf("%w; check each --apiserver-arg against that program's --help", err)
+	}
+	return config, err
 }
 
 func startEtcd(ctx context.Context, dir string, opts Options) (url string, err error) {
