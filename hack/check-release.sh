@@ -60,7 +60,8 @@ manual kubebuilder.md make >>Makefile
 manual kubebuilder.md dockerfile >"$work/download"
 cp Dockerfile "$work/Dockerfile.scaffold"
 sed -e "/^RUN go mod download$/{r $work/download" -e 'd;}' "$work/Dockerfile.scaffold" >Dockerfile
-cp "$root/test/delivery/testdata/scaffold/collector_test.go" internal/controller
+cp -R "$root"/test/delivery/testdata/scaffold/* internal
+sed -i.bak 's|// TODO.*defaulting logic.*|obj.Labels = map[string]string{"defaulted": ""}|' internal/webhook/v1/site_webhook.go
 go mod tidy
 expect_unchanged "$before"
 make generate
