@@ -3,7 +3,7 @@ module github.com/envtest-gc/envtest-gc/envtestmgr
 go 1.24.0
 
 require (
-	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226110004-7ab68641429a
+	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226110814-634d6b0838cf
 	github.com/go-logr/logr v1.4.2
 	github.com/onsi/gomega v1.36.1
 	k8s.io/api v0.33.0
