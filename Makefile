@@ -42,7 +42,7 @@ stress: ## Run the races, the random graphs and scripts, the CRD churn and the p
 	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) -timeout=3h -run=RandomScript -seed=$(SEED) -settles=20000
 
 compare: build ## Apply random scripts to a real kube-controller-manager too, and compare
-	@$(WITH_MANAGER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run=RandomScripts
+	@$(WITH_MANAGER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run=RealControllerManager
 
 mutation: build ## Check that the races and the random tests fail without catching up, or without any wait for a manager
 	@$(MAKE) build BUILD_FLAGS=-tags=nocatchup TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup"

@@ -114,7 +114,7 @@ func (f *loopFinder) check(ctx context.Context) error {
 		id := objectID{w.resource().WithVersion(w.Version), w.key()}
 		c := cmp.Or(f.objects[id], &churn{})
 		f.objects[id] = c
-		if c.writes, c.latest = c.writes+1, now; c.writes <= freshWrites {
+		if c.writes, c.latest = c.writes+1, now; c.writes <= freshWrites && f.owns(w.Namespace) {
 			f.progress = now
 		}
 		if w.Type == watch.Deleted {

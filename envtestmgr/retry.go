@@ -49,7 +49,8 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 	exhausted := map[work]bool{}
 	retried = r.cutShort(func(w work, it *item) bool {
 		// An error is not excused by what other tests write in their namespaces.
-		progress := len(written) > 0 && (it.err == nil || w.Namespace == "" || written[w.Namespace] || written[""])
+		progress := len(written) > 0 && w.Namespace == "" || written[w.Namespace] || written[""] && r.whole() ||
+			it.err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(written)), r.owns)
 		if r.strikes[w] == nil || progress {
 			r.strikes[w] = &strikes{since: time.Now()}
 		} else if quiet {

@@ -19,7 +19,12 @@ func (x extent) whole() bool {
 
 // covers takes in the items of cluster-scoped objects, whose reconcilers may write anywhere.
 func (x extent) covers(namespace string) bool {
-	return x.whole() || namespace == "" || slices.Contains(x.namespaces, namespace)
+	return namespace == "" || x.owns(namespace)
+}
+
+// owns leaves cluster-scoped objects out of a scope, since a write to one may be a neighbour's.
+func (x extent) owns(namespace string) bool {
+	return x.whole() || slices.Contains(x.namespaces, namespace)
 }
 
 func (x extent) query() url.Values {

@@ -13,6 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
@@ -80,6 +81,18 @@ func TestAScopeIsNotHeldUpByANeighboursReconciles(t *testing.T) {
 	f.Expect(f.scope().Settle(ctx)).To(Succeed())
 
 	f.Expect(f.get(&corev1.Secret{ObjectMeta: f.meta("site")})).To(Succeed())
+	done := make(chan struct{})
+	defer close(done)
+	go func() { // A neighbour's cluster-scoped writes are no progress of theirs.
+		for {
+			select {
+			case <-done:
+				return
+			case <-time.After(20 * time.Millisecond):
+				_ = direct.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "noise-"}})
+			}
+		}
+	}()
 	f.Expect(looping.scope().Settle(ctx)).To(MatchError(And(ContainSubstring("never comes to rest"), Not(ContainSubstring("not today")))))
 	f.Expect(failing.scope().Settle(ctx)).To(MatchError(And(ContainSubstring("not today"), Not(ContainSubstring("restless")))))
 }
