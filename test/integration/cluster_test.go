@@ -191,6 +191,34 @@ func bindsForItsFirstPod(provisioner string) func(*Fixture) {
 }
 
 var storageCases = cases{
+	"a claim's volume has gone once its scope has settled": func(f *Fixture) {
+		scope := begin(f, f)
+		for range 10 {
+			claim := settled(f, Claim, Unique("claim"))
+			volume := named(f, Volume, As[corev1.PersistentVolumeClaim](f, claim).Spec.VolumeName)
+
+			f.Delete(claim, Background)
+			f.Must(scope.Settle(f.Ctx))
+
+			f.ExpectState(Gone, volume)
+		}
+	},
+	"a bound claim takes its volume back if that lets go of it": func(f *Fixture) {
+		claim := settled(f, Claim, "claim")
+		volume := named(f, Volume, As[corev1.PersistentVolumeClaim](f, claim).Spec.VolumeName)
+
+		f.Patch(volume, `spec: {claimRef: null}`)
+		f.Settle()
+
+		f.Expect(As[corev1.PersistentVolume](f, volume).Spec.ClaimRef).To(HaveField("UID", claim.GetUID()))
+	},
+	"a Pod does not start on an ephemeral claim that is not its own": func(f *Fixture) {
+		settled(f, Claim, "pod-scratch")
+
+		pod := settled(f, Pod, "pod", With(`spec: {volumes: [{name: scratch, ephemeral: {volumeClaimTemplate: {`+Claim.Body+`}}}]}`))
+
+		f.Expect(podStatus(f, pod).Phase).To(Equal(corev1.PodPending))
+	},
 	"a volume and a claim that match": func(f *Fixture) {
 		class := f.Create(StorageClass, Unique("class"), With(`{provisioner: example.com/none, allowVolumeExpansion: true}`))
 		claim, pod := f.Create(Claim, "data", inClass(class)), settled(f, Pod, "pod", With(usesClaim))
@@ -308,6 +336,17 @@ func readyEndpoints(f *Fixture) (ready int) {
 }
 
 var serviceCases = cases{
+	"a Service that is deleted with the orphan policy leaves its slices": func(f *Fixture) {
+		service := settled(f, SelectingService, "web")
+		slices := f.List(EndpointSlice)
+		f.Expect(slices).To(HaveLen(1))
+
+		f.Delete(service, Orphan)
+		f.Settle()
+
+		f.ExpectState(Gone, service)
+		f.ExpectState(Alive, slices...)
+	},
 	"a scope settles a StatefulSet with its claims and Service, and resets it": func(f *Fixture) {
 		scope, err := f.GC.Scope(f.Ctx, f.Namespace.GetName())
 		f.Must(err)

@@ -51,7 +51,8 @@ func buildBinder(ctx context.Context, e Env) (Runner, error) {
 		if changed == volumeQueue {
 			all, err := claims.lister.List(labels.Everything())
 			for _, claim := range all {
-				if claim.Status.Phase != corev1.ClaimBound {
+				v, _ := volumes.lister.Get(claim.Spec.VolumeName)
+				if claim.Status.Phase != corev1.ClaimBound || v == nil || v.Spec.ClaimRef == nil || v.Spec.ClaimRef.UID != claim.UID {
 					claimTap.queue(cache.MetaObjectToName(claim).String())
 				}
 			}

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 
+	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	discoverylisters "k8s.io/client-go/listers/discovery/v1"
 	"k8s.io/client-go/tools/cache"
 	sliceutil "k8s.io/endpointslice/util"
@@ -38,13 +40,25 @@ func buildEndpointSlices(ctx context.Context, e Env) (Runner, error) {
 		UpdateFunc: podChanged,
 		DeleteFunc: func(pod any) { podChanged(pod, nil) },
 	})
+	// A sync of a Service that is orphaning its slices would delete them, and upstream makes none then.
+	queueIfAlive := func(service *corev1.Service) {
+		if service != nil && service.DeletionTimestamp == nil {
+			serviceTap.queue(cache.MetaObjectToName(service).String())
+		}
+	}
 	queueServiceOf := func(slice metav1.Object) {
-		serviceTap.queue(slice.GetNamespace() + "/" + slice.GetLabels()[discoveryv1.LabelServiceName])
+		service, _ := services.lister.Services(slice.GetNamespace()).Get(slice.GetLabels()[discoveryv1.LabelServiceName])
+		queueIfAlive(service)
 	}
 	loop.OnChange(slices.informer, queueServiceOf)
 	_, sliceErr := slices.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(before, _ any) { queueServiceOf(before.(metav1.Object)) },
 	})
-	loop.OnChange(e.nodes().informer, func(metav1.Object) { serviceTap.queueAll() })
+	loop.OnChange(e.nodes().informer, func(metav1.Object) {
+		all, _ := services.lister.List(labels.Everything()) // A lister cannot fail.
+		for _, service := range all {
+			queueIfAlive(service)
+		}
+	})
 	return workers(c.Run, stockWorkers), errors.Join(podErr, sliceErr)
 }

@@ -149,7 +149,14 @@ func (c caughtUp) GetByKey(key string) (item any, exists bool, err error) {
 	if err := c.catchUp(); err != nil {
 		return nil, false, err
 	}
-	return c.Indexer.GetByKey(key)
+	item, exists, err = c.Indexer.GetByKey(key)
+	// Upstream writes only if it finds a difference, which a stale quota can hide.
+	// This makes one, so that the write conflicts if the quota is stale.
+	if rq, ok := item.(*corev1.ResourceQuota); ok {
+		rq = rq.DeepCopy()
+		rq.Status.Hard, item = nil, rq
+	}
+	return item, exists, err
 }
 
 // quotaClient repeats a recount that lost to admission at once, and not on a timer.

@@ -50,12 +50,6 @@ func (t *tap) queueIn(namespace string) {
 	}
 }
 
-func (t *tap) queueAll() {
-	for _, key := range t.GetIndexer().ListKeys() {
-		t.queue(key)
-	}
-}
-
 func (t *tap) keysIn(namespace string) []string {
 	keys, _ := t.GetIndexer().IndexKeys(cache.NamespaceIndex, namespace) // Every informer has this index.
 	return keys

@@ -123,6 +123,9 @@ func (e *Engine) finishJob(ctx context.Context, ref object.Ref, exitCode int32) 
 		if err != nil {
 			return "", err
 		}
+		if written && !podutil.IsPodTerminal(pod) && pod.Spec.RestartPolicy == corev1.RestartPolicyNever {
+			return "", fmt.Errorf("%w %s: a container's restart rule matches the code %d, and the Job counts no such restart; give another code", ErrCannotFinish, ref, exitCode)
+		}
 		if counted = -1; written {
 			if exits++; podutil.IsPodTerminal(pod) {
 				counted = job.Status.Succeeded + job.Status.Failed

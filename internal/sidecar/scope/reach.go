@@ -41,7 +41,7 @@ func (s Scope) NewReach() *Reach {
 
 // Awaits reports whether a request is within reach.
 func (r *Reach) Awaits(s activity.Subject) bool {
-	if r.Covers(s) {
+	if r.Covers(s) || s.Controller == controllers.PVProtection { // A volume may go with a claim that is within reach.
 		return true
 	}
 	r.mu.Lock()

@@ -74,6 +74,12 @@ func ClaimsOf(pod *corev1.Pod) (names []string) {
 	return names
 }
 
+func isEphemeral(pod *corev1.Pod, claim string) bool {
+	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim
+	})
+}
+
 // prepareClaims says which claim is in the Pod's way, and sets those going that wait for a Pod.
 func (c *Controller) prepareClaims(ctx context.Context, pod *corev1.Pod, node *corev1.Node) (misfit string, err error) {
 	var delayed *corev1.PersistentVolumeClaim
@@ -84,6 +90,8 @@ func (c *Controller) prepareClaims(ctx context.Context, pod *corev1.Pod, node *c
 			return fmt.Sprintf("persistentvolumeclaim %q not found", name), nil
 		case claim.DeletionTimestamp != nil:
 			return fmt.Sprintf("persistentvolumeclaim %q is being deleted", name), nil
+		case isEphemeral(pod, name) && ephemeral.VolumeIsForPod(pod, claim) != nil:
+			return fmt.Sprintf("persistentvolumeclaim %q was not created for this Pod", name), nil
 		case claim.Status.Phase == corev1.ClaimBound:
 			if bound, _ := c.Storage.Volumes.Lister().Get(claim.Spec.VolumeName); bound != nil && volume.CheckNodeAffinity(bound, node.Labels) != nil {
 				return "1 node(s) didn't match PersistentVolume's node affinity", nil
