@@ -30,6 +30,7 @@ type creations struct {
 }
 
 // FollowCreations wraps the transport of a controller that uses the informers.
+// It also tells them how far the controller's writes have come.
 func (s *Informers) FollowCreations(next http.RoundTripper) http.RoundTripper {
 	return creator{s, next}
 }
@@ -40,17 +41,17 @@ type creator struct {
 }
 
 func (c creator) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.Method != http.MethodPost {
-		return c.next.RoundTrip(req)
-	}
-	end := c.informers.beginCreation(path.Base(req.URL.Path))
-	if end == nil {
+	if req.Method == http.MethodGet || req.Method == http.MethodDelete {
 		return c.next.RoundTrip(req)
 	}
 	var created metav1.Object
-	defer func() { end(created) }()
+	if req.Method == http.MethodPost {
+		if end := c.informers.beginCreation(path.Base(req.URL.Path)); end != nil {
+			defer func() { end(created) }()
+		}
+	}
 	resp, err := c.next.RoundTrip(req)
-	if err != nil || resp.StatusCode != http.StatusCreated {
+	if err != nil || resp.StatusCode >= http.StatusMultipleChoices {
 		return resp, err
 	}
 	body, err := io.ReadAll(resp.Body)
@@ -61,8 +62,20 @@ func (c creator) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	// The controller's client reports a body that cannot be decoded.
 	decoded, _ := runtime.Decode(scheme.Codecs.UniversalDeserializer(), body)
-	created, _ = decoded.(metav1.Object)
+	if written, ok := decoded.(metav1.Object); ok {
+		c.informers.wrote(written)
+		if resp.StatusCode == http.StatusCreated {
+			created = written
+		}
+	}
 	return resp, nil
+}
+
+func (s *Informers) wrote(o metav1.Object) {
+	revision, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64) // A built-in object's is a number.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.written = max(s.written, revision)
 }
 
 // beginCreation returns nil unless the built-in resource of that name has an

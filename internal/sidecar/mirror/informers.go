@@ -23,6 +23,8 @@ type Informers struct {
 	mu         sync.Mutex
 	lifetime   context.Context // set by Start
 	byResource map[schema.GroupResource]*informer
+	// written is the highest revision that the server has answered a controller's write with.
+	written uint64
 }
 
 // NewInformers returns an empty set of informers.
@@ -114,17 +116,18 @@ type store struct {
 // firstRevision is older than any write. Upstream would take "" or "0" for current.
 const firstRevision = 1
 
-// LastStoreSyncResourceVersion catches up before it answers, so a handler must
-// not call it. Upstream asks at the start of a sync that follows a write. If the
-// store is behind that write, it puts the sync on a timer that Settle cannot
-// see, and no event need bring it back sooner. Waiting here counts as work.
+// LastStoreSyncResourceVersion catches up to the controllers' writes before it
+// answers, so a handler must not call it. Upstream asks at the start of a sync
+// that follows a write. If the store is behind that write, it puts the sync on a
+// timer that Settle cannot see, and no event need bring it back sooner. Waiting
+// here counts as work.
 func (s store) LastStoreSyncResourceVersion() string {
 	s.informers.mu.Lock()
-	ctx, m := s.informers.lifetime, s.informers.mirror
+	ctx, m, written := s.informers.lifetime, s.informers.mirror, s.informers.written
 	s.informers.mu.Unlock()
 
 	revision := uint64(firstRevision)
-	if ctx != nil && m.Sync(ctx) == nil {
+	if ctx != nil && m.CatchUp(ctx, max(written, firstRevision)) == nil {
 		m.Read(func(state *State) {
 			// Once ctx has ended, the store no longer follows the mirror.
 			if ctx.Err() == nil && state.Covers(s.resource) {
