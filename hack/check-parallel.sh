@@ -14,5 +14,4 @@ cp plain/*.go "$copy"
 ginkgo=$(go list -m -f '{{.Path}}/ginkgo@{{.Version}}' github.com/onsi/ginkgo/v2)
 "$envtest_gc" wrap -- go run "$ginkgo" --procs=2 --vet=off ./plain
 
-cd ../../../examples/operator
-TEST_ASSET_ENVTEST_GC=$envtest_gc go run "$ginkgo" --procs=2 --vet=off ./internal/controller
+TEST_ASSET_ENVTEST_GC=$envtest_gc go -C ../../../examples/operator run "$ginkgo" --procs=2 --vet=off ./internal/controller
