@@ -155,7 +155,8 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 
 		spared := older
 		for _, o := range newer {
-			if live := f.Get(o); live != nil && within != nil && o.GetNamespace() != within[0] {
+			// One that is terminating may be waiting for a dependent in the scope.
+			if live := f.Get(o); live.State() == Alive && within != nil && o.GetNamespace() != within[0] {
 				spared = append(spared, live)
 			}
 		}

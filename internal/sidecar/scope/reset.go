@@ -206,7 +206,7 @@ func (r *Reset) unfinished(members []*mirror.Object) error {
 			}
 		}
 	})
-	lines := append(causes, others...)
+	lines := slices.Concat(causes, others)
 	if more := len(lines) - maxNamed; more > 0 {
 		lines = append(lines[:maxNamed], fmt.Sprintf("… and %d more", more))
 	}

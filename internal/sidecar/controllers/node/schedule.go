@@ -74,10 +74,14 @@ func ClaimsOf(pod *corev1.Pod) (names []string) {
 	return names
 }
 
-func isEphemeral(pod *corev1.Pod, claim string) bool {
-	return slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim
+func isAnothersEphemeral(pod *corev1.Pod, claim *corev1.PersistentVolumeClaim) bool {
+	return ephemeral.VolumeIsForPod(pod, claim) != nil && slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+		return v.Ephemeral != nil && ephemeral.VolumeClaimName(pod, &v) == claim.Name
 	})
+}
+
+func reaches(node *corev1.Node, v *corev1.PersistentVolume) bool {
+	return volume.CheckNodeAffinity(v, node.Labels) == nil
 }
 
 // prepareClaims says which claim is in the Pod's way, and sets those going that wait for a Pod.
@@ -90,10 +94,10 @@ func (c *Controller) prepareClaims(ctx context.Context, pod *corev1.Pod, node *c
 			return fmt.Sprintf("persistentvolumeclaim %q not found", name), nil
 		case claim.DeletionTimestamp != nil:
 			return fmt.Sprintf("persistentvolumeclaim %q is being deleted", name), nil
-		case isEphemeral(pod, name) && ephemeral.VolumeIsForPod(pod, claim) != nil:
+		case isAnothersEphemeral(pod, claim):
 			return fmt.Sprintf("persistentvolumeclaim %q was not created for this Pod", name), nil
 		case claim.Status.Phase == corev1.ClaimBound:
-			if bound, _ := c.Storage.Volumes.Lister().Get(claim.Spec.VolumeName); bound != nil && volume.CheckNodeAffinity(bound, node.Labels) != nil {
+			if bound, _ := c.Storage.Volumes.Lister().Get(claim.Spec.VolumeName); bound != nil && !reaches(node, bound) {
 				return "1 node(s) didn't match PersistentVolume's node affinity", nil
 			}
 		default:
