@@ -107,7 +107,7 @@ func (q *quotas) recount(rq metav1.Object) {
 // audit counts first and reads the quota afterwards, so that the quota has been
 // charged for all that was counted.
 func (q *quotas) audit(ctx context.Context, key cache.ObjectName) error {
-	q.Mirror.Read(func(*mirror.State) {}) // The change that led here is in the informers once the lock is free.
+	q.Mirror.AwaitObservers() // The informers may not have the change that led here yet.
 	rq, err := q.lister.ResourceQuotas(key.Namespace).Get(key.Name)
 	if err != nil {
 		return err

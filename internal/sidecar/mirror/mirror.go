@@ -131,6 +131,11 @@ func (m *Mirror) Read(read func(*State)) {
 	read(&m.state)
 }
 
+// AwaitObservers returns once every observer has been told of each change that any has.
+func (m *Mirror) AwaitObservers() {
+	m.Read(func(*State) {})
+}
+
 // Copy returns a state whose objects no longer change.
 func (m *Mirror) Copy() *State {
 	m.mu.Lock()
