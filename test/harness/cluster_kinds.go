@@ -17,6 +17,7 @@ func As[T any](f *Fixture, o *Object) *T {
 	live := f.Get(o)
 	if live == nil {
 		f.Fatalf("%s has gone", o)
+		return nil
 	}
 	typed := new(T)
 	f.Must(runtime.DefaultUnstructuredConverter.FromUnstructured(live.Object, typed))

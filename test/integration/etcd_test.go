@@ -121,7 +121,8 @@ func TestWhatEtcdDoesNotProveIsListed(t *testing.T) {
 				var answers []string
 				for _, asked := range strings.Split(string(body), "request_range")[1:] {
 					_, revision, _ := strings.Cut(asked+`"min_mod_revision":"1"`, `"min_mod_revision":"`)
-					answers = append(answers, `{"response_range": {"kvs": [{"mod_revision": "`+revision[:strings.Index(revision, `"`)]+`"}]}}`)
+					revision, _, _ = strings.Cut(revision, `"`)
+					answers = append(answers, `{"response_range": {"kvs": [{"mod_revision": "`+revision+`"}]}}`)
 				}
 				_, _ = io.WriteString(w, `{"responses": [`+strings.Join(answers, ",")+`]}`)
 			})
