@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -99,9 +100,14 @@ type Webhook struct {
 	requests []admissionv1.AdmissionRequest
 }
 
-// Webhook starts a webhook, and returns once the server calls it.
-func (f *Fixture) Webhook(verdict Verdict) *Webhook {
+// Webhook starts a webhook, and returns once the server calls it. It also gets
+// the updates of the cluster-scoped resources of the core group that are named.
+func (f *Fixture) Webhook(verdict Verdict, clusterResources ...string) *Webhook {
 	f.Helper()
+	rules := `{operations: [CREATE, UPDATE, DELETE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], scope: Namespaced}`
+	if len(clusterResources) > 0 {
+		rules += fmt.Sprintf(`, {operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [%s]}`, strings.Join(clusterResources, ", "))
+	}
 	w := &Webhook{f: f, verdict: verdict}
 	w.server = startTLS(f, http.HandlerFunc(w.serve))
 	w.configuration = f.Create(webhookConfiguration, Unique("guard"), With(fmt.Sprintf(`webhooks:
@@ -111,8 +117,8 @@ func (f *Fixture) Webhook(verdict Verdict) *Webhook {
   sideEffects: None
   timeoutSeconds: 30
   namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %s}}
-  rules: [{operations: [CREATE, UPDATE, DELETE], apiGroups: ["*"], apiVersions: ["*"], resources: ["*/*"], scope: Namespaced}]`,
-		clientConfigOf(w.server), f.Namespace.GetName())))
+  rules: [%s]`,
+		clientConfigOf(w.server), f.Namespace.GetName(), rules)))
 	f.Eventually(func() bool { return w.probe() == nil && w.probed.Load() }).Should(gomega.BeTrue())
 	f.Cleanup(w.Remove)
 	return w

@@ -1,12 +1,15 @@
 package integration
 
 import (
+	"bytes"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
+	admissionv1 "k8s.io/api/admission/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -262,17 +265,30 @@ var storageCases = cases{
 		f.Expect(As[corev1.PersistentVolume](f, volume)).To(And(HaveField("Spec.StorageClassName", class.GetName()), HaveField("Status.Phase", corev1.VolumeReleased)))
 		f.Delete(volume, Background)
 	},
-	"a volume that nothing can delete fails": func(f *Fixture) {
-		volume := f.Create(Volume, Unique("volume"), With(`spec: {persistentVolumeReclaimPolicy: Delete}`))
-		f.Delete(settled(f, Claim, "data", With(`spec: {storageClassName: ""}`)), Background)
-		f.Settle()
-		f.Expect(As[corev1.PersistentVolume](f, volume).Status.Phase).To(Equal(corev1.VolumeFailed))
+	"a volume that nothing can delete fails": expectAnUndeletableVolumeToFail,
+	"a volume fails even if the first write of that is lost": func(f *Fixture) {
+		var refused atomic.Bool
+		f.Webhook(func(request *admissionv1.AdmissionRequest, _ func()) string {
+			if bytes.Contains(request.Object.Raw, []byte(`"phase":"Failed"`)) && !refused.Swap(true) {
+				return "not this time"
+			}
+			return ""
+		}, "persistentvolumes/status")
+		expectAnUndeletableVolumeToFail(f)
+		f.Expect(refused.Load()).To(BeTrue())
 	},
 	"a provisioned claim that waits for its Pod": bindsForItsFirstPod("volumes.envtest-gc.io"),
 	"a local claim that waits for its Pod":       bindsForItsFirstPod("kubernetes.io/no-provisioner"),
 	"an ephemeral volume": func(f *Fixture) {
 		f.Expect(f.Get(settled(f, Pod, "pod", With(usesEphemeralVolume)))).To(beRunning)
 	},
+}
+
+func expectAnUndeletableVolumeToFail(f *Fixture) {
+	volume := f.Create(Volume, Unique("volume"), With(`spec: {persistentVolumeReclaimPolicy: Delete}`))
+	f.Delete(settled(f, Claim, "data", With(`spec: {storageClassName: ""}`)), Background)
+	f.Settle()
+	f.Expect(As[corev1.PersistentVolume](f, volume).Status.Phase).To(Equal(corev1.VolumeFailed))
 }
 
 var usesEphemeralVolume = `spec: {volumes: [{name: data, ephemeral: {volumeClaimTemplate: {` + Claim.Body + `}}}]}`

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/kubernetes/pkg/controller/volume/persistentvolume"
@@ -28,6 +29,7 @@ const (
 	binderResync = 24 * time.Hour
 	// reclaimPatience bounds the wait for a write that may be refused, or never be sent.
 	reclaimPatience = 5 * time.Second
+	reclaimRetry    = 50 * time.Millisecond
 )
 
 // buildBinder does on each change what upstream does every 15 s: it has the
@@ -72,26 +74,34 @@ func buildBinder(ctx context.Context, e Env) (Runner, error) {
 	loop.OnChange(e.claims().informer, func(metav1.Object) { followUps.Add(claimQueue) })
 	loop.OnChange(e.volumes().informer, func(metav1.Object) { followUps.Add(volumeQueue) })
 	loop.OnChange(e.classes().informer, func(metav1.Object) { followUps.Add(volumeQueue) })
-	awaitReclaims(e)
+	awaitReclaims(ctx, e, volumeTap)
 	return alongside(c.Run, followUps), nil
 }
 
 // awaitReclaims counts a released volume as work until the binder has marked it
 // Failed for want of a plugin, which it does in a goroutine outside its queues.
-func awaitReclaims(e Env) {
-	awaited := map[types.UID]func(){} // Handlers run one at a time.
+// If that write fails, upstream repeats it only at its next sync of the volume.
+func awaitReclaims(ctx context.Context, e Env, volumeTap *tap) {
+	awaited := map[types.UID]context.CancelFunc{} // Handlers run one at a time.
 	volumes := e.volumes()
 	loop.OnChange(volumes.informer, func(o metav1.Object) {
 		v, _ := volumes.lister.Get(o.GetName())
-		end, waits := awaited[o.GetUID()]
+		stopWaiting, waits := awaited[o.GetUID()]
 		switch due := v != nil && needsPlugin(v); {
 		case due && !waits:
-			end = e.Work.Begin()
-			awaited[o.GetUID()] = end
-			time.AfterFunc(reclaimPatience, end)
+			patient, cancel := context.WithTimeout(ctx, reclaimPatience)
+			awaited[o.GetUID()] = cancel
+			end := e.Work.Begin()
+			go func() {
+				defer end()
+				_ = wait.PollUntilContextCancel(patient, reclaimRetry, false, func(context.Context) (bool, error) {
+					volumeTap.queue(v.Name)
+					return false, nil
+				})
+			}()
 		case !due && waits:
 			delete(awaited, o.GetUID())
-			end()
+			stopWaiting()
 		}
 	})
 }
