@@ -94,6 +94,7 @@ func awaitReclaims(ctx context.Context, e Env, volumeTap *tap) {
 			end := e.Work.Begin()
 			go func() {
 				defer end()
+				defer cancel()
 				_ = wait.PollUntilContextCancel(patient, reclaimRetry, false, func(context.Context) (bool, error) {
 					volumeTap.queue(v.Name)
 					return false, nil
