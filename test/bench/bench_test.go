@@ -74,10 +74,14 @@ func (a arena) start(contender string) *Process {
 	case nobody:
 		return nil
 	case sidecar:
-		return Command(a, "run", "--kubeconfig", a.kubeconfig, "--etcd-url", a.Env.ControlPlane.Etcd.URL.String())
+		return a.startSidecar()
 	default:
 		return a.StartControllerManager(a.kubeconfig, contender == tuned)
 	}
+}
+
+func (a arena) startSidecar(flags ...string) *Process {
+	return Command(a, append([]string{"run", "--kubeconfig", a.kubeconfig, "--etcd-url", a.Env.ControlPlane.Etcd.URL.String()}, flags...)...)
 }
 
 func stop(p *Process) {

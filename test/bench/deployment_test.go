@@ -12,31 +12,21 @@ import (
 	. "github.com/envtest-gc/envtest-gc/test/harness"
 )
 
-// BenchmarkDeployment gives both sides the same controllers, and our node.
+// BenchmarkDeployment gives both sides the same controllers, and our node. Each has
+// its own control plane, so that they can alternate faster than the machine's speed drifts.
 func BenchmarkDeployment(b *testing.B) {
 	const others = "deployment,replicaset,pvc-protection,pv-protection,persistentvolume-binder,resourcequota,endpointslice,disruption"
-	a := newArena(b)
-	startSidecar := func(controllers string) *Process {
-		return Command(a, "run", "--kubeconfig", a.kubeconfig, "--controllers="+controllers).AwaitReady()
-	}
+	ours, theirs := newArena(b), newArena(b)
+	defer stop(ours.startSidecar("--controllers=default,node," + others).AwaitReady())
+	defer stop(theirs.startSidecar("--controllers=node").AwaitReady())
+	defer stop(theirs.StartControllerManager(theirs.kubeconfig, true, "--controllers="+others))
+	ours.deploymentOfThree() // It waits for the contender to start.
+	theirs.deploymentOfThree()
+	time.Sleep(rest)
 	s := samples{}
-	for range 3 {
-		for _, contender := range []string{sidecar, tuned} {
-			var running []*Process
-			if contender == sidecar {
-				running = []*Process{startSidecar("default,node," + others)}
-			} else {
-				running = []*Process{startSidecar("node"), a.StartControllerManager(a.kubeconfig, true, "--controllers="+others)}
-			}
-			a.deploymentOfThree() // It waits for the contender to start.
-			time.Sleep(rest)
-			for range 15 {
-				s.add(contender, a.deploymentOfThree())
-			}
-			for _, p := range running {
-				stop(p)
-			}
-		}
+	for range 100 {
+		s.add(sidecar, ours.deploymentOfThree())
+		s.add(tuned, theirs.deploymentOfThree())
 	}
 	report(b, "Deployment of three, create to available", "ms", s, tuned, 1)
 }
