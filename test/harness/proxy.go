@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"bytes"
 	"crypto/tls"
 	"io"
 	"log"
@@ -57,6 +58,14 @@ func (f *Fixture) Proxy() *Proxy {
 		},
 	}
 	p.server = startTLS(f, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A client that is refused before it has sent its body never sends it, and
+		// ReverseProxy would not end the response without it.
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			panic(http.ErrAbortHandler)
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
+
 		p.mu.Lock()
 		p.requests = append(p.requests, r.Method+" "+r.URL.RequestURI())
 		intercept := p.intercept
