@@ -1,6 +1,7 @@
 package envtestmgr_test
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -87,7 +88,12 @@ func runWithSidecar(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	front := httptest.NewUnstartedServer(proxy)
+	front := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The proxy hangs if the server refuses a request whose body has not come yet.
+		body, _ := io.ReadAll(r.Body) // The server refuses one that was cut.
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	}))
 	front.EnableHTTP2 = true
 	front.StartTLS()
 	defer front.Close()
