@@ -53,3 +53,20 @@ func TestAControllerReplacesWhatCameAndWentWhileAWatchWasLate(t *testing.T) {
 
 	f.Expect(f.List(Pod)).To(HaveLen(1))
 }
+
+func TestAQuotaIsRefundedForWhatCameAndWentWhileAWatchWasLate(t *testing.T) {
+	for resource, kind := range map[string]Kind{"secrets": Secret, "pods": Pod} {
+		t.Run(resource, func(t *testing.T) {
+			f, proxy := givenControllersBehindAProxy(t, "resourcequota")
+			quota := settled(f, Quota, "quota", With(`spec: {hard: {`+resource+`: 1}}`))
+			defer proxy.Stall(kind)()
+			charged := f.Create(kind, "charged")
+			f.Expect(used(f, quota)).To(HaveKeyWithValue(resource, "1"))
+
+			f.Delete(charged, Background)
+			f.Settle()
+
+			f.Expect(used(f, quota)).To(HaveKeyWithValue(resource, "0"))
+		})
+	}
+}

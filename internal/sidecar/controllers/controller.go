@@ -93,10 +93,12 @@ func (e Env) resync(resource schema.GroupResource) func() {
 }
 
 // alongside runs an upstream controller together with the loop that prompts it.
-func alongside(run func(context.Context), prompter *loop.Loop) Runner {
+func alongside(run func(context.Context), prompters ...*loop.Loop) Runner {
 	return Runner{Run: func(ctx context.Context) {
 		var running sync.WaitGroup
-		running.Go(func() { prompter.Run(ctx, 1) })
+		for _, prompter := range prompters {
+			running.Go(func() { prompter.Run(ctx, 1) })
+		}
 		run(ctx)
 		running.Wait()
 	}}

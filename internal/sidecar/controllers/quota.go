@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	quota "k8s.io/apiserver/pkg/quota/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -29,13 +30,15 @@ const stockQuotaResync = 5 * time.Minute
 //
 // Admission charges a quota before it stores the object, so a recount in
 // between gives away what is taken. So, as upstream, it recounts when usage may
-// have fallen. On any other change it recounts only a quota that shows too little.
+// have fallen. On any other change it recounts only a quota that shows too little,
+// and after a list only one that shows too much.
 type quotas struct {
 	Env
 	*tap
 	lister   corelisters.ResourceQuotaLister
 	registry *evaluators
 	audits   *loop.Loop
+	refunds  *loop.Loop
 }
 
 func buildQuotas(ctx context.Context, e Env) (Runner, error) {
@@ -55,6 +58,7 @@ func buildQuotas(ctx context.Context, e Env) (Runner, error) {
 	}
 
 	q.audits = loop.New("resourcequota-audits", q.audit)
+	q.refunds = loop.New("resourcequota-refunds", q.refund)
 	loop.OnChange(tap.SharedIndexInformer, q.audits.AddObject)
 	for resource, informer := range q.registry.typed {
 		evaluator := q.registry.Get(resource)
@@ -67,11 +71,17 @@ func buildQuotas(ctx context.Context, e Env) (Runner, error) {
 		}
 	}
 	e.Mirror.Observe(ctx, mirror.Observer{
-		OnStart:  q.followKinds,
-		OnKinds:  func(state *mirror.State, _ mirror.KindsChange) { q.followKinds(state) },
+		OnStart: q.followKinds,
+		OnKinds: func(state *mirror.State, change mirror.KindsChange) {
+			q.followKinds(state)
+			for _, kind := range change.Removed {
+				q.suspectUnseen(kind.GroupResource())
+			}
+		},
 		OnChange: q.followObjects,
+		OnList:   func(resource schema.GroupResource, _ uint64) { q.suspectUnseen(resource) },
 	})
-	return alongside(workers(c.Run, stockWorkers).Run, q.audits), nil
+	return alongside(workers(c.Run, stockWorkers).Run, q.audits, q.refunds), nil
 }
 
 func (q *quotas) followKinds(state *mirror.State) {
@@ -91,6 +101,12 @@ func (q *quotas) followObjects(_ *mirror.State, change mirror.Change) {
 	}
 }
 
+func (q *quotas) suspectUnseen(resource schema.GroupResource) {
+	if evaluator := q.registry.Get(resource); evaluator != nil {
+		q.forQuotasOn(evaluator, metav1.NamespaceAll, q.refunds.AddObject)
+	}
+}
+
 func (q *quotas) forQuotasOn(evaluator quota.Evaluator, namespace string, do func(metav1.Object)) {
 	all, _ := q.lister.ResourceQuotas(namespace).List(labels.Everything()) // A lister cannot fail.
 	for _, rq := range all {
@@ -107,14 +123,12 @@ func (q *quotas) recount(rq metav1.Object) {
 // audit counts first and reads the quota afterwards, so that the quota has been
 // charged for all that was counted.
 func (q *quotas) audit(ctx context.Context, key cache.ObjectName) error {
-	q.Mirror.AwaitObservers() // The informers may not have the change that led here yet.
-	rq, err := q.lister.ResourceQuotas(key.Namespace).Get(key.Name)
+	rq, usage, err := q.count(key)
 	if err != nil {
 		return err
 	}
-	usage, err := quota.CalculateUsage(rq.Namespace, rq.Spec.Scopes, rq.Spec.Hard, q.registry, rq.Spec.ScopeSelector)
-	if covered, _ := quota.LessThanOrEqual(usage, rq.Status.Used); covered || err != nil {
-		return err
+	if covered, _ := quota.LessThanOrEqual(usage, rq.Status.Used); covered {
+		return nil
 	}
 	if err := q.Mirror.Sync(ctx); err != nil {
 		return err
@@ -126,6 +140,33 @@ func (q *quotas) audit(ctx context.Context, key cache.ObjectName) error {
 		q.recount(rq)
 	}
 	return nil
+}
+
+// refund gives back the charge for an object that came and went unseen.
+func (q *quotas) refund(ctx context.Context, key cache.ObjectName) error {
+	_, usage, err := q.count(key)
+	if err != nil {
+		return err
+	}
+	// The mirror may lack the charge, and catching up could cause the next list.
+	rq, err := q.Client.CoreV1().ResourceQuotas(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+	if err != nil {
+		return err
+	}
+	if fair, _ := quota.LessThanOrEqual(rq.Status.Used, usage); !fair {
+		q.recount(rq)
+	}
+	return nil
+}
+
+func (q *quotas) count(key cache.ObjectName) (*corev1.ResourceQuota, corev1.ResourceList, error) {
+	q.Mirror.AwaitObservers() // The informers may not have the change that led here yet.
+	rq, err := q.lister.ResourceQuotas(key.Namespace).Get(key.Name)
+	if err != nil {
+		return nil, nil, err
+	}
+	usage, err := quota.CalculateUsage(rq.Namespace, rq.Spec.Scopes, rq.Spec.Hard, q.registry, rq.Spec.ScopeSelector)
+	return rq, usage, err
 }
 
 func usageDiffers(evaluator quota.Evaluator, before, after runtime.Object) bool {

@@ -81,8 +81,8 @@ func (s *Informers) Start(ctx context.Context) {
 		OnChange: func(_ *State, change Change) {
 			s.with(change.Object().Resource.GroupResource(), func(i *informer) { i.apply(change) })
 		},
-		onList: func(k *kind) {
-			s.with(k.resource.GroupResource(), func(i *informer) { i.listed(k.through) })
+		OnList: func(resource schema.GroupResource, revision uint64) {
+			s.with(resource, func(i *informer) { i.listed(revision) })
 		},
 	})
 }

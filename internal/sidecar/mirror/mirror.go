@@ -48,8 +48,9 @@ type Observer struct {
 	OnStart  func(*State)
 	OnChange func(*State, Change)
 	OnKinds  func(*State, KindsChange)
-	// onList follows a list's changes, before they count as delivered.
-	onList func(*kind)
+	// OnList follows a list's changes, before they count as delivered. A list
+	// does not show what came and went before it.
+	OnList func(resource schema.GroupResource, revision uint64)
 }
 
 // Mirror follows one API server.
@@ -180,8 +181,8 @@ func (m *Mirror) notify(change Change) {
 
 func (m *Mirror) notifyList(k *kind) {
 	for _, o := range m.observers {
-		if o.onList != nil {
-			o.onList(k)
+		if o.OnList != nil {
+			o.OnList(k.resource.GroupResource(), k.through)
 		}
 	}
 }
