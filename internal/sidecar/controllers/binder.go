@@ -9,11 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-helpers/storage/volume"
 	"k8s.io/kubernetes/pkg/controller/volume/persistentvolume"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loop"
 )
 
@@ -95,10 +95,9 @@ func awaitReclaims(ctx context.Context, e Env, volumeTap *tap) {
 			go func() {
 				defer end()
 				defer cancel()
-				_ = wait.PollUntilContextCancel(patient, reclaimRetry, false, func(context.Context) (bool, error) {
+				for activity.Sleep(patient, reclaimRetry) {
 					volumeTap.queue(v.Name)
-					return false, nil
-				})
+				}
 			}()
 		case !due && waits:
 			delete(awaited, o.GetUID())
