@@ -79,13 +79,23 @@ func TestEtcdClosesTheServersOwnGapsWithoutAListOrAValue(t *testing.T) {
 	f.Expect(values.Load()).To(BeZero())
 }
 
-func TestEtcdSparesTheWaitForANewKindOnlyIfItIsEmpty(t *testing.T) {
+// Nothing may follow the Settle here: a later gap could need the list that is held.
+func TestEtcdSparesTheWaitForANewKindThatIsEmpty(t *testing.T) {
 	f := shared.Fixture(t)
 	proxy, settle := startWithEtcd(f, realEtcd(f))
-	empty, used := NewKind(), NewKind()
+	empty := NewKind()
 	holdLists(proxy, func(r *http.Request) bool { return isAbout(empty, r) })
 	f.InstallCRD(empty)
+
 	settle()
+
+	f.Expect(proxy.Requests()).NotTo(ContainElement(MatchRegexp(`/%s/.*watch=true`, empty.Resource().Group)), "the list was answered")
+}
+
+func TestANewKindWithObjectsInEtcdIsWaitedFor(t *testing.T) {
+	f := shared.Fixture(t)
+	proxy, settle := startWithEtcd(f, realEtcd(f))
+	used := NewKind()
 
 	// Its objects stay in etcd while no version is served, so no watch brings them when one is again.
 	crd := f.InstallCRD(used)
