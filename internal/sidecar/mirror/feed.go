@@ -149,7 +149,6 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 	} else {
 		m.confirmList(f, objects, resourceVersion)
 	}
-	m.notifyList(f.kind)
 	if !m.state.hides(f.resource) { // For a moment, the server may still answer for it.
 		m.setFailure(f, nil)
 	}
