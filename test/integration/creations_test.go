@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"net/http"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -69,4 +70,23 @@ func TestAQuotaIsRefundedForWhatCameAndWentWhileAWatchWasLate(t *testing.T) {
 			f.Expect(used(f, quota)).To(HaveKeyWithValue(resource, "0"))
 		})
 	}
+}
+
+func TestAQuotaIsRefundedForWhatWentUnseenWithItsCRD(t *testing.T) {
+	f, proxy := givenControllersBehindAProxy(t, "resourcequota")
+	widget := NewKind()
+	crd := f.InstallCRD(widget)
+	count := "count/" + widget.Resource().GroupResource().String()
+	quota := settled(f, Quota, "quota", With(`spec: {hard: {`+count+`: 1}}`))
+	defer proxy.Stall(widget)()
+	// A list would refund it too.
+	holdLists(proxy, func(r *http.Request) bool { return isAbout(widget, r) })
+	f.Create(widget, "charged")
+	f.Expect(used(f, quota)).To(HaveKeyWithValue(count, "1"))
+
+	f.Delete(crd, Background)
+	f.AwaitGone(crd)
+	f.Settle()
+
+	f.Expect(used(f, quota)).To(HaveKeyWithValue(count, "0"))
 }
