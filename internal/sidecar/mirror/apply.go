@@ -68,7 +68,6 @@ func (m *Mirror) applyList(f *feed, objects []*Object, resourceVersion string) {
 		m.put(f, o)
 	}
 	f.listed, f.through, f.resourceVersion = true, revision, resourceVersion
-	m.notifyList(f.kind)
 	m.followDiscovery()
 	if m.state.delivered.upTo > 0 { // The first baseline will cover them anyway.
 		for _, o := range objects {
@@ -87,7 +86,6 @@ func (m *Mirror) confirmList(f *feed, objects []*Object, resourceVersion string)
 	revision := RevisionOf(f.resource, resourceVersion)
 	if !f.hasPassed(revision) && held == len(objects) && len(slices.DeleteFunc(objects, f.holds)) == 0 {
 		f.through, f.resourceVersion = revision, resourceVersion
-		m.notifyList(f.kind)
 	}
 }
 

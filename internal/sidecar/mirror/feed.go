@@ -149,6 +149,8 @@ func (m *Mirror) list(ctx context.Context, f *feed, s stream, wanted func() bool
 	} else {
 		m.confirmList(f, objects, resourceVersion)
 	}
+	// Even a stale list may end a failure, during which observers could not count the kind.
+	m.notifyList(f.kind)
 	if !m.state.hides(f.resource) { // For a moment, the server may still answer for it.
 		m.setFailure(f, nil)
 	}

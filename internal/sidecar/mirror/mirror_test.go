@@ -112,6 +112,24 @@ func TestAStaleListDeletesNothing(t *testing.T) {
 	})
 }
 
+func TestObserversAreToldOfAStaleListToo(t *testing.T) {
+	apitest.Run(t, func(c *apitest.Case) {
+		m := c.StartMirror()
+		release := c.DelayAnswer("list secrets")
+		c.Gap()
+		c.Blocked(m.Sync)
+		c.Put("secrets", "newer")
+		c.Pass(time.Second)
+		listed := make(chan string, 1)
+		m.Observe(c.Ctx, mirror.Observer{OnList: func(resource schema.GroupResource, _ uint64) { listed <- resource.Resource }})
+
+		release()
+		c.Pass(time.Second)
+
+		c.Expect(listed).To(Receive(Equal("secrets")))
+	})
+}
+
 func TestACutWatchGoesOnWithoutAList(t *testing.T) {
 	apitest.Run(t, func(c *apitest.Case) {
 		_, reports := start(c)

@@ -113,6 +113,7 @@ func (m *Mirror) takeIn(q question, results []keys, revision uint64) (helped boo
 	for i, f := range q.unlisted {
 		if results[i].Count == 0 && !f.listed && !f.stopped {
 			m.applyList(f, nil, strconv.FormatUint(revision, 10))
+			m.notifyList(f.kind)
 			helped = true
 		}
 	}
