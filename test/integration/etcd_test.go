@@ -86,6 +86,8 @@ func TestEtcdSparesTheWaitForANewKindThatIsEmpty(t *testing.T) {
 	empty := NewKind()
 	holdLists(proxy, func(r *http.Request) bool { return isAbout(empty, r) })
 	f.InstallCRD(empty)
+	// etcd is asked only about the kinds that are known when Settle begins to wait.
+	f.Eventually(proxy.Requests).Should(ContainElement(ContainSubstring(empty.Resource().Group + "/v1/")))
 
 	settle()
 
