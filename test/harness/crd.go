@@ -3,10 +3,12 @@ package harness
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/onsi/gomega"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const customDomain = ".example.com"
@@ -54,4 +56,20 @@ func (f *Fixture) AwaitServed(kind Kind, served bool) {
 		_, err := f.client(kind, f.Namespace.GetName()).Get(f.Ctx, "absent", metav1.GetOptions{})
 		return apierrors.IsNotFound(err) && strings.Contains(err.Error(), `"absent"`)
 	}).Should(gomega.Equal(served))
+}
+
+// awaitCRDGone edits a CRD that lingers. The server's finalizer drops a retry that
+// conflicts with its own last write, and then waits five minutes, or for an edit.
+func (f *Fixture) awaitCRDGone(crd *Object) {
+	const stalledAfter = 10 * time.Second // Twice the finalizer's own poll.
+	edited := time.Now()
+	f.Eventually(func() State {
+		if time.Since(edited) > stalledAfter {
+			edited = time.Now()
+			patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"example.com/edit": %q}}}`, Unique("edit"))
+			_, err := f.client(CRD, "").Patch(f.Ctx, crd.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+			f.Logf("%s lingers, so it was edited (error: %v)", crd, err)
+		}
+		return f.Get(crd).State()
+	}).Should(gomega.Equal(Gone), "%s", crd)
 }

@@ -231,6 +231,10 @@ func (f *Fixture) ExpectState(want State, objects ...*Object) {
 func (f *Fixture) AwaitGone(objects ...*Object) {
 	f.Helper()
 	for _, o := range objects {
+		if o.Kind == CRD {
+			f.awaitCRDGone(o)
+			continue
+		}
 		f.Eventually(func() State { return f.Get(o).State() }).Should(gomega.Equal(Gone), "%s", o)
 	}
 }
