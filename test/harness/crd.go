@@ -58,18 +58,14 @@ func (f *Fixture) AwaitServed(kind Kind, served bool) {
 	}).Should(gomega.Equal(served))
 }
 
-// awaitCRDGone edits a CRD that lingers. The server's finalizer drops a retry that
+// crdStalledAfter is twice the poll of the server's CRD finalizer.
+const crdStalledAfter = 10 * time.Second
+
+// nudgeCRD edits a CRD that lingers. The server's finalizer drops a retry that
 // conflicts with its own last write, and then waits five minutes, or for an edit.
-func (f *Fixture) awaitCRDGone(crd *Object) {
-	const stalledAfter = 10 * time.Second // Twice the finalizer's own poll.
-	edited := time.Now()
-	f.Eventually(func() State {
-		if time.Since(edited) > stalledAfter {
-			edited = time.Now()
-			patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"example.com/edit": %q}}}`, Unique("edit"))
-			_, err := f.client(CRD, "").Patch(f.Ctx, crd.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
-			f.Logf("%s lingers, so it was edited (error: %v)", crd, err)
-		}
-		return f.Get(crd).State()
-	}).Should(gomega.Equal(Gone), "%s", crd)
+func (f *Fixture) nudgeCRD(crd *Object) {
+	patch := fmt.Appendf(nil, `{"metadata": {"annotations": {"example.com/edit": %q}}}`, Unique("edit"))
+	// Unlike Patch, this must not fail the test: the CRD may just have gone.
+	_, err := f.client(CRD, "").Patch(f.Ctx, crd.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	f.Logf("%s lingers, so it was edited (error: %v)", crd, err)
 }

@@ -2,6 +2,7 @@ package harness
 
 import (
 	"encoding/json"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/onsi/gomega"
@@ -231,10 +232,13 @@ func (f *Fixture) ExpectState(want State, objects ...*Object) {
 func (f *Fixture) AwaitGone(objects ...*Object) {
 	f.Helper()
 	for _, o := range objects {
-		if o.Kind == CRD {
-			f.awaitCRDGone(o)
-			continue
-		}
-		f.Eventually(func() State { return f.Get(o).State() }).Should(gomega.Equal(Gone), "%s", o)
+		nudged := time.Now()
+		f.Eventually(func() State {
+			if o.Kind == CRD && time.Since(nudged) > crdStalledAfter {
+				nudged = time.Now()
+				f.nudgeCRD(o)
+			}
+			return f.Get(o).State()
+		}).Should(gomega.Equal(Gone), "%s", o)
 	}
 }
