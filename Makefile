@@ -45,7 +45,7 @@ compare: build ## Apply random scripts to a real kube-controller-manager too, an
 	@$(WITH_MANAGER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run=RealControllerManager
 
 mutation: build ## Check that the races and the random tests fail without catching up, or without any wait for a manager
-	@$(MAKE) build BUILD_FLAGS=-tags=nocatchup TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup"
+	@overlay=$$(hack/mutant.sh nocatchup) && $(MAKE) build BUILD_FLAGS="-overlay=$$overlay" TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup"
 	@$(WITH_MANAGER) TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup" hack/expect-failures.sh \
 		TestRacesWhenTheChildsWatchNeverDelivers TestRacesWhenTheSidecarStartsInTheMiddle TestRacesForAGrandchild \
 		TestNothingChangesAfterOneSettleOfARandomGraph TestRandomScriptsEndAsUnderARealControllerManager

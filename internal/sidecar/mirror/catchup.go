@@ -53,9 +53,6 @@ func (m *Mirror) Sync(ctx context.Context) error {
 // CatchUp returns once every write up to the revision has been delivered to
 // the observers, but for aggregated kinds and those that cannot be listed.
 func (m *Mirror) CatchUp(ctx context.Context, revision uint64) error {
-	if !catchUpEnabled {
-		return nil
-	}
 	m.mu.Lock()
 	m.catchUps.lastAsked = time.Now()
 	m.mu.Unlock()

@@ -1,5 +1,0 @@
-//go:build !nocatchup
-
-package mirror
-
-const catchUpEnabled = true
