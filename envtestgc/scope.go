@@ -11,18 +11,15 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
-)
 
-// defaultCallTimeout is the sidecar's own.
-const defaultCallTimeout = time.Minute
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+)
 
 // Scope is one test's part of the cluster: whatever has been created since
 // [Sidecar.Scope] returned it. Its methods are safe for concurrent use.
 type Scope struct {
-	sidecar    *Sidecar
-	mark       string
-	namespaces []string
+	sidecar *Sidecar
+	extent  bridge.Extent
 }
 
 // Leak is an object that is left of a [Scope].
@@ -52,7 +49,8 @@ func (s *Sidecar) Scope(ctx context.Context, namespaces ...string) (*Scope, erro
 	if err != nil {
 		return nil, err
 	}
-	return &Scope{sidecar: s, mark: strings.TrimSpace(mark), namespaces: slices.Clone(namespaces)}, nil
+	extent := bridge.Extent{Mark: strings.TrimSpace(mark), Revision: bridge.RevisionOf(strings.Split(strings.TrimSpace(mark), ".")[1]), Namespaces: slices.Clone(namespaces)}
+	return &Scope{sidecar: s, extent: extent}, nil
 }
 
 // Settle promises what [Sidecar.Settle] does, for the scope's namespaces. It
@@ -61,11 +59,7 @@ func (s *Scope) Settle(ctx context.Context) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if managers := s.sidecar.joined(); managers != nil {
-		return s.settleWith(ctx, managers)
-	}
-	_, err := s.call(ctx, "/settle", url.Values{})
-	return err
+	return s.sidecar.link.Settle(ctx, bridge.Request{Extent: s.extent})
 }
 
 // Leaks settles, and returns what is left of the scope, ordered by namespace,
@@ -75,8 +69,8 @@ func (s *Scope) Leaks(ctx context.Context) ([]Leak, error) {
 	if err := s.usable(); err != nil {
 		return nil, err
 	}
-	if managers := s.sidecar.joined(); managers != nil {
-		if err := s.settleWith(ctx, managers); err != nil {
+	if s.sidecar.link.Managers() != nil {
+		if err := s.Settle(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -104,14 +98,13 @@ func (s *Scope) Reset(ctx context.Context) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	managers := s.sidecar.joined()
-	if managers == nil {
+	if s.sidecar.link.Managers() == nil {
 		_, err := s.call(ctx, "/reset", url.Values{})
 		return err
 	}
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultCallTimeout)
+		ctx, cancel = context.WithTimeout(ctx, bridge.DefaultTimeout)
 		defer cancel()
 	}
 	name := strconv.FormatUint(rand.Uint64(), 36) //nolint:gosec // It tells resets apart, and is no secret.
@@ -121,7 +114,7 @@ func (s *Scope) Reset(ctx context.Context) error {
 			return err
 		}
 		// What is in the way is the next step's to remove, or to name.
-		if err := s.settleWith(ctx, managers); err != nil && !errors.Is(err, ErrObstructed) {
+		if err := s.Settle(ctx); err != nil && !errors.Is(err, ErrObstructed) {
 			return err
 		}
 	}
@@ -135,14 +128,6 @@ func (s *Scope) usable() error {
 }
 
 func (s *Scope) call(ctx context.Context, route string, query url.Values) (string, error) {
-	query.Set("scope", s.mark)
+	query.Set("scope", s.extent.Mark)
 	return s.sidecar.call(ctx, http.MethodPost, route, query)
-}
-
-func (s *Scope) settleWith(ctx context.Context, managers settler) error {
-	scoped, ok := managers.(scopeSettler)
-	if !ok {
-		return errors.New("envtestmgr is too old for scopes: require the same version of it as of envtestgc")
-	}
-	return scoped.SettleScope(ctx, s.mark, s.namespaces)
 }

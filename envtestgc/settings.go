@@ -48,6 +48,14 @@ type settings struct {
 	output io.Writer
 }
 
+func (s *settings) warn(sentence string) {
+	output := s.output
+	if output == nil {
+		output = os.Stderr
+	}
+	_, _ = fmt.Fprintln(output, "envtest-gc: Warning: "+sentence) // There is nowhere else to say it.
+}
+
 // etcdURL is empty for a server that envtest did not start.
 func (s *settings) etcdURL() string {
 	if etcd := s.env.ControlPlane.Etcd; etcd != nil && etcd.URL != nil {

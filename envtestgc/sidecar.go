@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // exitLag is how long after its port closes a child may take to be seen as exited.
@@ -19,30 +21,27 @@ const exitLag = 2 * time.Second
 // ErrExistingCluster is what every method but Stop returns when envtest uses an
 // existing cluster, unless "envtest-gc up" made it. That cluster's own controllers
 // do the work, and cannot be paused or asked whether they are done.
-var ErrExistingCluster = errors.New("envtest-gc does not run against an existing cluster: poll for the result instead")
+var ErrExistingCluster = bridge.ErrExistingCluster
 
 // ErrPaused is what [Sidecar.Settle] fails with between [Sidecar.Pause] and
 // [Sidecar.Resume]. Test for it with [errors.Is].
-var ErrPaused = errors.New("the sidecar is paused")
+var ErrPaused = bridge.ErrPaused
 
 // ErrObstructed is what [Sidecar.Settle] fails with when work is left that will
 // not get done: a request is refused, a kind cannot be listed, or a reconciler
 // never comes to rest. Test for it with [errors.Is].
-var ErrObstructed = errors.New("cannot settle")
+var ErrObstructed = bridge.ErrObstructed
 
 // Sidecar is a running envtest-gc. Its methods are safe for concurrent use.
 type Sidecar struct {
 	existingCluster bool
 	child           *child // nil if the sidecar is wrap's or up's
-	control         *control
+	link            bridge.Link
 	scheme          *runtime.Scheme
 	stopTimeout     time.Duration
 
 	stopOnce sync.Once
 	stopped  atomic.Bool
-
-	mu       sync.Mutex
-	managers settler // nil until a manager joins
 }
 
 // Stop ends the sidecar and waits for its process to exit. It returns an error
@@ -55,8 +54,8 @@ func (s *Sidecar) Stop() (err error) {
 	}
 	s.stopOnce.Do(func() {
 		s.stopped.Store(true)
-		if s.control != nil {
-			s.control.transport.CloseIdleConnections()
+		if s.link.Control != nil {
+			s.link.Control.Close()
 		}
 		if s.child != nil {
 			err = s.child.stop(s.stopTimeout)
@@ -86,15 +85,7 @@ func (s *Sidecar) Settle(ctx context.Context) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	if request, ok := ctx.(joinRequest); ok {
-		s.admit(request)
-		return nil
-	}
-	if managers := s.joined(); managers != nil {
-		return managers.Settle(ctx)
-	}
-	_, err := s.call(ctx, http.MethodPost, "/settle", nil)
-	return err
+	return s.link.Settle(ctx, bridge.Request{})
 }
 
 // Pause holds the sidecar still: from its return until [Sidecar.Resume], the
@@ -115,7 +106,7 @@ func (s *Sidecar) usable() error {
 	switch {
 	case s != nil && s.existingCluster:
 		return ErrExistingCluster
-	case s == nil || s.control == nil:
+	case s == nil || s.link.Control == nil:
 		return errors.New("the sidecar was never started: call envtestgc.Start, and check its error")
 	case s.stopped.Load():
 		return errors.New("the sidecar has been stopped: call envtestgc.Start for a new one")
@@ -127,11 +118,8 @@ func (s *Sidecar) call(ctx context.Context, method, route string, query url.Valu
 	if err := s.usable(); err != nil {
 		return "", err
 	}
-	answer, err := s.control.call(ctx, method, route, query)
-	if errors.Is(err, noSuchRoute) {
-		return "", s.tooOld(route)
-	}
-	if err == nil || errors.As(err, new(refusal)) {
+	answer, err := s.link.Control.Call(ctx, method, route, query)
+	if err == nil || errors.As(err, new(bridge.Refusal)) {
 		return answer, err
 	}
 	if s.child != nil {
@@ -148,11 +136,10 @@ func (s *Sidecar) call(ctx context.Context, method, route string, query url.Valu
 	return "", fmt.Errorf("envtest-gc did not answer: %w", err)
 }
 
-func (s *Sidecar) tooOld(route string) error {
-	binary, then := `the binary that runs "envtest-gc wrap" or "envtest-gc up"`, ""
-	if s.child != nil {
-		binary, then = s.child.cmd.Path, `, and then "envtest-gc install" if you keep a copy beside kube-apiserver`
+// Bridge is for the packages settling and envtestmgr, and not for users.
+func (s *Sidecar) Bridge() (*bridge.Link, error) {
+	if err := s.usable(); err != nil {
+		return nil, err
 	}
-	return fmt.Errorf(`%s is too old for this library (it has no route %s): run "go install ./cmd/envtest-gc" in the checkout that the library comes from%s`,
-		binary, route, then)
+	return &s.link, nil
 }

@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 const (
@@ -64,7 +66,7 @@ func start(ctx context.Context, env *envtest.Environment, config *rest.Config, o
 	ctx, cancel := context.WithTimeout(ctx, settings.env.ControlPlaneStartTimeout+startGrace)
 	defer cancel()
 
-	s := &Sidecar{scheme: settings.env.Scheme, stopTimeout: settings.env.ControlPlaneStopTimeout}
+	s := newSidecar(settings)
 	if isWrapped(config) {
 		err = s.join(ctx, config, settings.controllers)
 	} else {
@@ -77,6 +79,12 @@ func start(ctx context.Context, env *envtest.Environment, config *rest.Config, o
 	return s, nil
 }
 
+func newSidecar(settings *settings) *Sidecar {
+	s := &Sidecar{scheme: settings.env.Scheme, stopTimeout: settings.env.ControlPlaneStopTimeout}
+	s.link.Call, s.link.Warn = s.call, settings.warn
+	return s
+}
+
 func (s *Sidecar) launch(ctx context.Context, config *rest.Config, settings *settings) error {
 	kubeconfig, err := kubeconfigOf(config)
 	if err != nil {
@@ -85,7 +93,7 @@ func (s *Sidecar) launch(ctx context.Context, config *rest.Config, settings *set
 	if s.child, err = startChild(ctx, settings, kubeconfig); err != nil {
 		return err
 	}
-	s.control, err = findControl(ctx, config)
+	s.link.Control, err = bridge.FindControl(ctx, config)
 	return err
 }
 
@@ -103,8 +111,8 @@ func isWrapped(config *rest.Config) bool {
 func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []string) error {
 	var last error
 	err := wait.PollUntilContextCancel(ctx, joinInterval, true, func(ctx context.Context) (bool, error) {
-		if s.control, last = findControl(ctx, config); last == nil {
-			_, last = s.control.call(ctx, http.MethodGet, "/readyz", nil)
+		if s.link.Control, last = bridge.FindControl(ctx, config); last == nil {
+			_, last = s.link.Control.Call(ctx, http.MethodGet, "/readyz", nil)
 		}
 		return last == nil, nil
 	})
@@ -115,6 +123,6 @@ func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []s
 }
 
 func (s *Sidecar) expectControllers(ctx context.Context, controllers []string) error {
-	_, err := s.control.call(ctx, http.MethodGet, "/controllers", url.Values{"expect": {strings.Join(controllers, ",")}})
+	_, err := s.link.Control.Call(ctx, http.MethodGet, "/controllers", url.Values{"expect": {strings.Join(controllers, ",")}})
 	return err
 }

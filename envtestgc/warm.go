@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/netip"
-	"strings"
 	"time"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // probeTimeout bounds the look for a sidecar on an existing cluster.
@@ -24,28 +24,23 @@ func joinExisting(ctx context.Context, env *envtest.Environment, config *rest.Co
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	control, err := findControl(ctx, config)
-	if err != nil || !control.disposable || !control.isLocal() {
+	control, err := bridge.FindControl(ctx, config)
+	if err != nil || !control.Warm {
 		return idle, nil // Any cluster but up's may refuse that read.
 	}
 	settings, err := newSettings(env, options)
 	if err != nil {
 		return nil, err
 	}
-	s := &Sidecar{control: control, scheme: settings.env.Scheme}
+	s := newSidecar(settings)
+	s.link.Control = control
 	err = s.expectControllers(ctx, settings.controllers)
-	var refused refusal
+	var refused bridge.Refusal
 	switch {
 	case err == nil:
 		return s, nil
-	case errors.As(err, &refused) && (refused.status == http.StatusConflict || refused.status == http.StatusBadRequest):
+	case errors.As(err, &refused) && (refused.Status == http.StatusConflict || refused.Status == http.StatusBadRequest):
 		return nil, err
 	}
 	return idle, nil // It is out of reach, as in a container.
-}
-
-// isLocal keeps a cluster from sending us anywhere else.
-func (c *control) isLocal() bool {
-	address, err := netip.ParseAddrPort(strings.TrimPrefix(c.address, "http://"))
-	return err == nil && address.Addr().IsLoopback()
 }

@@ -12,13 +12,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // catchUp returns once each informer's handlers have been told of every write in h.
 func (g *group) catchUp(ctx context.Context, informers []*informer, h history) error {
 	byResource := map[schema.GroupResource][]write{}
 	for _, w := range h.Writes {
-		byResource[w.resource()] = append(byResource[w.resource()], w)
+		byResource[w.GroupResource()] = append(byResource[w.GroupResource()], w)
 	}
 	errs := make([]error, len(informers))
 	var all sync.WaitGroup
@@ -73,7 +75,7 @@ func (i *informer) awaitEvents(ctx context.Context, h history, byResource map[sc
 		for len(writes) > 0 && writes[0].Revision <= i.through {
 			writes = writes[1:]
 		}
-		return i.through < admitted || slices.ContainsFunc(writes, func(w write) bool { _, has := i.view[w.key()]; return has })
+		return i.through < admitted || slices.ContainsFunc(writes, func(w write) bool { _, has := i.view[w.Key()]; return has })
 	}
 	behind := func() string { return i.String() + " has not been sent the latest writes" + i.lastFailure() }
 	var certain bool
@@ -126,7 +128,7 @@ func (i *informer) lastAdmitted(ctx context.Context, t *target, writes []write) 
 			return w.Revision, unknown
 		case maybe: // The sidecar keeps no fields, so ask the server how things stood.
 			v, err := i.viewAt(withHook(ctx, onlyNamed(w.Name)), w.Revision)
-			if _, has := v[w.key()]; has {
+			if _, has := v[w.Key()]; has {
 				return w.Revision, unknown
 			}
 			if err != nil {
@@ -149,7 +151,7 @@ func (i *informer) lastHidden(ctx context.Context, unknown []uint64, admitted ui
 			break // It has been compacted, and the informer would have to list again too.
 		}
 		for _, resourceVersion := range v {
-			admitted = max(admitted, revisionOf(resourceVersion))
+			admitted = max(admitted, bridge.RevisionOf(resourceVersion))
 		}
 	}
 	return admitted

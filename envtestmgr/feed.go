@@ -3,7 +3,6 @@ package envtestmgr
 import (
 	"context"
 	"net/url"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -13,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // position is how far an informer has been fed.
@@ -52,15 +53,9 @@ func (v view) addList(list runtime.Object) error {
 	})
 }
 
-// revisionOf is 0 for a resource version that is no number, as an aggregated API's may be.
-func revisionOf(resourceVersion string) uint64 {
-	revision, _ := strconv.ParseUint(resourceVersion, 10, 64)
-	return revision
-}
-
 // replace needs the lock.
 func (i *informer) replace(v view, resourceVersion string) {
-	i.position = position{listed: true, view: v, through: revisionOf(resourceVersion)}
+	i.position = position{listed: true, view: v, through: bridge.RevisionOf(resourceVersion)}
 	i.fed++
 	i.manager.group.activity++
 	if i.target == nil {
@@ -196,7 +191,7 @@ func (f *feed) take(event watch.Event) bool {
 		}
 		return true
 	}
-	revision := revisionOf(o.GetResourceVersion())
+	revision := bridge.RevisionOf(o.GetResourceVersion())
 	switch {
 	case f.initial != nil:
 		f.initial.apply(event.Type, o)

@@ -6,15 +6,16 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // group is the managers of one sidecar. They share a lock, so that there can be
 // an instant at which all are seen to be at rest.
 type group struct {
-	call        caller
-	isElsewhere serverCheck
-	turn        chan struct{} // held during a run of the whole cluster
-	requests    atomic.Uint64 // counts the managers' requests that may write
+	link     *bridge.Link  // nil for an existing cluster
+	turn     chan struct{} // held during a run of the whole cluster
+	requests atomic.Uint64 // counts the managers' requests that may write
 
 	mu       sync.Mutex
 	changed  chan struct{} // closed at the next update; nil while nobody waits
@@ -29,8 +30,8 @@ type group struct {
 	resultBeforePoll bool
 }
 
-func newGroup(call caller, isElsewhere serverCheck) *group {
-	return &group{call: call, isElsewhere: isElsewhere, turn: make(chan struct{}, 1)}
+func newGroup(link *bridge.Link) *group {
+	return &group{link: link, turn: make(chan struct{}, 1)}
 }
 
 func (g *group) countingRequests(next http.RoundTripper) http.RoundTripper {

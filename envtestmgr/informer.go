@@ -162,9 +162,9 @@ func (h *handler) tell(obj any, call func()) {
 	call()
 	if _, enqueues := h.inner.(enqueuer); !enqueues {
 		name, _ := toolscache.DeletionHandlingObjectToName(obj) // With no namespace, it concerns every run.
-		h.group.locked(func() { h.group.note(func(r *run) bool { return r.covers(name.Namespace) }) })
+		h.group.locked(func() { h.group.note(func(r *run) bool { return r.Covers(name.Namespace) }) })
 	} else if h.group.requests.Load() != before {
-		h.group.locked(func() { h.group.note((*run).whole) })
+		h.group.locked(func() { h.group.note((*run).Whole) })
 	}
 }
 

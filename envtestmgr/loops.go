@@ -108,13 +108,13 @@ func (f *loopFinder) check(ctx context.Context) error {
 	}
 	f.revision = h.Revision
 	for _, w := range h.Writes {
-		if w.routine() || !f.covers(w.Namespace) {
+		if routine(w) || !f.Covers(w.Namespace) {
 			continue
 		}
-		id := objectID{w.resource().WithVersion(w.Version), w.key()}
+		id := objectID{w.GroupResource().WithVersion(w.Version), w.Key()}
 		c := cmp.Or(f.objects[id], &churn{})
 		f.objects[id] = c
-		if c.writes, c.latest = c.writes+1, now; c.writes <= freshWrites && f.owns(w.Namespace) {
+		if c.writes, c.latest = c.writes+1, now; c.writes <= freshWrites && f.Owns(w.Namespace) {
 			f.progress = now
 		}
 		if w.Type == watch.Deleted {

@@ -119,7 +119,7 @@ func (m *Manager) checkCache(r manager.Runnable) error {
 	case cluster:
 		ctx, cancel := context.WithTimeout(context.Background(), setupTimeout)
 		defer cancel()
-		if m.group.isElsewhere(ctx, r.GetConfig()) {
+		if m.group.link == nil || m.group.link.IsElsewhere(ctx, r.GetConfig()) {
 			return nil
 		}
 	case cache.Cache:

@@ -248,7 +248,7 @@ func (q *queue) begin(request reconcile.Request) {
 	it := q.item(request)
 	it.queued, it.running, q.active[it] = false, true, struct{}{}
 	delete(q.raises, it)
-	q.manager.group.note(func(r *run) bool { return r.covers(request.Namespace) })
+	q.manager.group.note(func(r *run) bool { return r.Covers(request.Namespace) })
 }
 
 func (q *queue) reconciled(request reconcile.Request, err error) {
@@ -259,7 +259,7 @@ func (q *queue) reconciled(request reconcile.Request, err error) {
 		it.err = err
 	}
 	for _, r := range g.runs {
-		if r.covers(request.Namespace) {
+		if r.Covers(request.Namespace) {
 			r.count(work{q, request}, err)
 		}
 	}
@@ -307,7 +307,7 @@ func (q *queue) busy(x extent) string {
 		return fmt.Sprintf("controller %q has not started", q.name)
 	}
 	for it := range q.active {
-		if !x.covers(it.request.Namespace) {
+		if !x.Covers(it.request.Namespace) {
 			continue
 		}
 		if it.running && waitsFor("reconciles") {

@@ -41,7 +41,7 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 	}
 	written := map[string]bool{} // by namespace
 	for _, w := range h.Writes {
-		if w.Revision > r.revision && !w.routine() && r.covers(w.Namespace) {
+		if w.Revision > r.revision && !routine(w) && r.Covers(w.Namespace) {
 			written[w.Namespace] = true
 		}
 	}
@@ -49,8 +49,8 @@ func (r *run) retry(h history, quiet bool) (retried bool, failure error) {
 	exhausted := map[work]bool{}
 	retried = r.cutShort(func(w work, it *item) bool {
 		// An error is not excused by what other tests write in their namespaces.
-		progress := len(written) > 0 && w.Namespace == "" || written[w.Namespace] || written[""] && r.whole() ||
-			it.err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(written)), r.owns)
+		progress := len(written) > 0 && w.Namespace == "" || written[w.Namespace] || written[""] && r.Whole() ||
+			it.err == nil && slices.ContainsFunc(slices.Collect(maps.Keys(written)), r.Owns)
 		if r.strikes[w] == nil || progress {
 			r.strikes[w] = &strikes{since: time.Now()}
 		} else if quiet {
@@ -97,7 +97,7 @@ func (r *run) retryNegligible() (retried bool, failure error) {
 // cutShort ends each back-off that pick chooses, and reports whether there was one. pick runs under the lock.
 func (r *run) cutShort(pick func(work, *item) bool) bool {
 	return r.enqueue(func(q *queue, it *item) *delay {
-		if it.backoff == nil || q.suspended() || !r.covers(it.request.Namespace) || !pick(work{q, it.request}, it) {
+		if it.backoff == nil || q.suspended() || !r.Covers(it.request.Namespace) || !pick(work{q, it.request}, it) {
 			return nil
 		}
 		if !r.beforePoll { // There a try stands for the one that the back-off would have led to.

@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"sync"
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // defaultTimeout is the sidecar's own.
@@ -22,7 +22,7 @@ const defaultTimeout = time.Minute
 type run struct {
 	*group
 	extent
-	beforePoll bool // see pollContext
+	beforePoll bool // see bridge.Request
 	// own counts, under the lock, what may have written in it: reconciles and handlers.
 	own       uint64
 	began     time.Time
@@ -44,12 +44,8 @@ func (w work) String() string {
 }
 
 // Settle stands in for the sidecar's.
-func (g *group) Settle(ctx context.Context) error {
-	return g.settleExtent(ctx, extent{})
-}
-
-func (g *group) settleExtent(ctx context.Context, x extent) error {
-	_, beforePoll := ctx.(pollContext)
+func (g *group) Settle(ctx context.Context, request bridge.Request) error {
+	x, beforePoll := request.Extent, request.BeforePoll
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
@@ -60,9 +56,8 @@ func (g *group) settleExtent(ctx context.Context, x extent) error {
 	g.mu.Unlock()
 	switch {
 	case !managed:
-		_, err := g.call(ctx, http.MethodPost, "/settle", x.query())
-		return err
-	case x.whole():
+		return g.link.SettleSidecar(ctx, x)
+	case x.Whole():
 		return g.share(ctx, earlier, beforePoll)
 	}
 	return g.runOnce(ctx, x, beforePoll)
@@ -179,7 +174,12 @@ func (r *run) settleSidecar(ctx context.Context, informers []*informer) (h histo
 			}
 		}
 	})
-	h, err = r.history(ctx, since, waitsFor("sidecar"), r.query())
+	if !waitsFor("sidecar") {
+		h, err = r.writesSince(ctx, since)
+		return h, nil, err
+	}
+	h, err = r.link.SettleSidecarSince(ctx, r.extent, since)
+	h = withStartUnknown(h, since)
 	if errors.Is(err, envtestgc.ErrPaused) || errors.Is(err, envtestgc.ErrObstructed) {
 		refusal = err
 		h, err = r.writesSince(ctx, since)

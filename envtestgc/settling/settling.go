@@ -5,17 +5,17 @@
 package settling
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
 )
 
 // patience bounds a Settle, since a spec may be holding its reconciler on
@@ -121,7 +121,10 @@ func (a *assertion) settle(description []any) []any {
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, limit)
 	defer cancel()
-	err := a.gc.Settle(pollContext{ctx})
+	link, err := a.gc.Bridge()
+	if err == nil {
+		err = link.Settle(ctx, bridge.Request{BeforePoll: true})
+	}
 	if err == nil || errors.Is(err, envtestgc.ErrExistingCluster) {
 		return description
 	}
@@ -131,14 +134,8 @@ func (a *assertion) settle(description []any) []any {
 // isPolled reports whether an Eventually or a Consistently is among the callers.
 // Only the stack tells that from one of a parallel test.
 func isPolled() bool {
-	return bytes.Contains(debug.Stack(), []byte("github.com/onsi/gomega/internal.(*AsyncAssertion)."))
+	return stacks.Current().Calls("github.com/onsi/gomega/internal.(*AsyncAssertion).")
 }
-
-// pollContext has envtestmgr leave alone any back-off that the poll could rely
-// on. That module looks for the method, since the two can share no internal package.
-type pollContext struct{ context.Context }
-
-func (pollContext) SettlesBeforePoll() {}
 
 func describe(description []any) string {
 	if len(description) == 0 {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
 	"net/url"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -25,7 +24,7 @@ func finish(ctx context.Context, e *engine.Engine, query url.Values) (reply, err
 	}
 	result, err := e.Finish(ctx, q, exitCode)
 	if errors.Is(err, engine.ErrCannotFinish) {
-		err = refusal{error: err, status: http.StatusConflict}
+		err = refusal{err, codeConflict}
 	}
 	return text(result + "\n"), err
 }

@@ -26,21 +26,55 @@ func asJSON[T explain.Answer | explain.Graph | leakList](value T) (reply, error)
 	return reply{"application/json", string(body) + "\n"}, err
 }
 
-type refusal struct {
-	error
-	status int
+// code is a kind of failure, for programs. Its values are documented with the routes.
+type code string
+
+const (
+	codeHeader = "Envtest-Gc-Code"
+
+	codeInvalid      code = "invalid"
+	codeUnauthorized code = "unauthorized"
+	codeNotFound     code = "not-found"
+	codePaused       code = "paused"
+	codeObstructed   code = "obstructed"
+	codeConflict     code = "conflict"
+	codeTooLarge     code = "too-large"
+	codeStarting     code = "starting"
+	codeTimeout      code = "timeout"
+)
+
+var statuses = map[code]int{
+	codeInvalid:      http.StatusBadRequest,
+	codeUnauthorized: http.StatusUnauthorized,
+	codeNotFound:     http.StatusNotFound,
+	codePaused:       http.StatusConflict,
+	codeObstructed:   http.StatusConflict,
+	codeConflict:     http.StatusConflict,
+	codeTooLarge:     http.StatusRequestEntityTooLarge,
+	codeStarting:     http.StatusServiceUnavailable,
+	codeTimeout:      http.StatusGatewayTimeout,
 }
 
-func refuse(status int, format string, args ...any) error {
-	return refusal{fmt.Errorf(format, args...), status}
+type refusal struct {
+	error
+	code code
+}
+
+func refuse(c code, format string, args ...any) error {
+	return refusal{fmt.Errorf(format, args...), c}
+}
+
+func sendError(w http.ResponseWriter, err error) {
+	refused := refusal{code: codeInvalid}
+	errors.As(err, &refused)
+	w.Header().Set(codeHeader, string(refused.code))
+	http.Error(w, err.Error(), statuses[refused.code])
 }
 
 func (handle route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	answer, err := handle(r)
 	if err != nil {
-		refused := refusal{status: http.StatusBadRequest}
-		errors.As(err, &refused)
-		http.Error(w, err.Error(), refused.status)
+		sendError(w, err)
 		return
 	}
 	w.Header().Set("Content-Type", answer.contentType)

@@ -27,7 +27,7 @@ const (
 
 func (s *Server) readyz(*http.Request) (reply, error) {
 	if e, _ := s.runningEngine(); e == nil {
-		return reply{}, refuse(http.StatusServiceUnavailable, "the sidecar is waiting for the API server")
+		return reply{}, refuse(codeStarting, "the sidecar is waiting for the API server")
 	}
 	return text("ok\n"), nil
 }
@@ -40,7 +40,7 @@ func (s *Server) listControllers(r *http.Request) (reply, error) {
 			return reply{}, err
 		}
 		if !slices.Equal(running, controllers.Names(expected)) {
-			return reply{}, refuse(http.StatusConflict, "the sidecar that is running has the controllers %s: start it with --controllers=%s",
+			return reply{}, refuse(codeConflict, "the sidecar that is running has the controllers %s: start it with --controllers=%s",
 				strings.Join(running, ","), list)
 		}
 	}
@@ -72,7 +72,7 @@ func (s *Server) withEngine(handle engineRoute) route {
 			select {
 			case <-replaced:
 			case <-ctx.Done():
-				return reply{}, refuse(http.StatusGatewayTimeout, "time ran out while the sidecar was waiting for the API server: is that running?")
+				return reply{}, refuse(codeTimeout, "time ran out while the sidecar was waiting for the API server: is that running?")
 			}
 		}
 	}
@@ -85,13 +85,15 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 	answer, err := handle(ctx, e, query)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		return reply{}, refuse(http.StatusGatewayTimeout, "time ran out%s", obstacles(ctx, e, query, " while the sidecar was catching up with the API server"))
+		return reply{}, refuse(codeTimeout, "time ran out%s", obstacles(ctx, e, query, " while the sidecar was catching up with the API server"))
 	case errors.Is(err, engine.ErrObstructed):
-		return reply{}, refuse(http.StatusConflict, "%w%s", err, obstacles(ctx, e, query, ": a request failed, and has since succeeded; try again"))
-	case errors.Is(err, engine.ErrPaused), errors.Is(err, engine.ErrPausedReset), errors.Is(err, scope.ErrUnfinished):
-		return reply{}, refusal{err, http.StatusConflict}
+		return reply{}, refuse(codeObstructed, "%w%s", err, obstacles(ctx, e, query, ": a request failed, and has since succeeded; try again"))
+	case errors.Is(err, engine.ErrPaused), errors.Is(err, engine.ErrPausedReset):
+		return reply{}, refusal{err, codePaused}
+	case errors.Is(err, scope.ErrUnfinished):
+		return reply{}, refusal{err, codeObstructed}
 	case errors.Is(err, explain.ErrNotFound):
-		return reply{}, refusal{err, http.StatusNotFound}
+		return reply{}, refusal{err, codeNotFound}
 	}
 	return answer, err
 }

@@ -95,7 +95,7 @@ func (s *Server) runningEngine() (*engine.Engine, <-chan struct{}) {
 func (s *Server) withToken(next route) route {
 	return func(r *http.Request) (reply, error) {
 		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.token)) != 1 {
-			return reply{}, refuse(http.StatusUnauthorized,
+			return reply{}, refuse(codeUnauthorized,
 				"this route needs a bearer token: send the annotation %s of the Lease kube-system/%s", tokenAnnotation, leaseName)
 		}
 		return next(r)
@@ -107,8 +107,7 @@ func limited(next http.Handler) http.Handler {
 		w.Header().Set("Server", serverName)
 		_, err := io.Copy(io.Discard, http.MaxBytesReader(w, r.Body, maxRequestBytes))
 		if err != nil || len(r.RequestURI) > maxRequestBytes {
-			http.Error(w, fmt.Sprintf("the request is too large: keep its URL and its body to %d bytes each", maxRequestBytes),
-				http.StatusRequestEntityTooLarge)
+			sendError(w, refuse(codeTooLarge, "the request is too large: keep its URL and its body to %d bytes each", maxRequestBytes))
 			return
 		}
 		next.ServeHTTP(w, r)

@@ -1,0 +1,87 @@
+// Package stacks is the one place that reads the runtime's account of goroutines.
+// Like its parent, it is not for users.
+package stacks
+
+import (
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+)
+
+// Goroutine is one goroutine at one instant. Its stack is parsed only when it is asked about.
+type Goroutine struct {
+	ID uint64
+	// State is the runtime's word for it, such as "running" or "chan receive".
+	State string
+	stack string
+}
+
+// Current returns the caller's goroutine.
+func Current() Goroutine {
+	return parse(string(debug.Stack()))
+}
+
+// lastSize spares most dumps a second try, each of which stops the world.
+var lastSize atomic.Int64
+
+// All returns every goroutine, as of one instant. The caller's is the first.
+func All() []Goroutine {
+	for size := max(2*int(lastSize.Load()), 1<<18); ; size *= 2 {
+		buffer := make([]byte, size)
+		if n := runtime.Stack(buffer, true); n < size {
+			lastSize.Store(int64(n))
+			return Parse(string(buffer[:n]))
+		}
+	}
+}
+
+// Parse reads what [runtime.Stack] writes.
+func Parse(dump string) []Goroutine {
+	var all []Goroutine
+	for _, text := range strings.Split(strings.TrimSpace(dump), "\n\n") {
+		all = append(all, parse(text))
+	}
+	return all
+}
+
+// parse reads "goroutine 7 [select, 2 minutes]:" and the lines below it.
+func parse(text string) Goroutine {
+	header, stack, _ := strings.Cut(text, "\n")
+	number, rest, _ := strings.Cut(strings.TrimPrefix(header, "goroutine "), " ")
+	_, state, _ := strings.Cut(rest, "[")
+	if end := strings.IndexAny(state, ",]"); end >= 0 {
+		state = state[:end]
+	}
+	state, _, _ = strings.Cut(state, " labels:")
+	id, _ := strconv.ParseUint(number, 10, 64)
+	return Goroutine{ID: id, State: state, stack: stack}
+}
+
+// Functions names the calls under way, from the innermost, each with its package's path.
+func (g Goroutine) Functions() (names []string) {
+	calls, _, _ := strings.Cut(g.stack, "\ncreated by ")
+	for _, line := range strings.Split(calls, "\n") {
+		if arguments := strings.LastIndexByte(line, '('); arguments > 0 && line[0] != '\t' {
+			names = append(names, line[:arguments])
+		}
+	}
+	return names
+}
+
+// Calls reports whether a function is under way whose name holds part.
+func (g Goroutine) Calls(part string) bool {
+	return strings.Contains(g.stack, part) &&
+		slices.ContainsFunc(g.Functions(), func(name string) bool { return strings.Contains(name, part) })
+}
+
+// Parent returns the ID of the goroutine that started g, or 0.
+func (g Goroutine) Parent() uint64 {
+	_, origin, _ := strings.Cut(g.stack, "\ncreated by ")
+	origin, _, _ = strings.Cut(origin, "\n")
+	_, number, _ := strings.Cut(origin, " in goroutine ")
+	id, _ := strconv.ParseUint(number, 10, 64)
+	return id
+}
