@@ -13,6 +13,9 @@ const (
 	authorizationMode = "authorization-mode"
 	// accountAdmission is off as in envtest: it refuses a Pod until its ServiceAccount exists.
 	accountAdmission = "ServiceAccount"
+	// serviceRange is the half of the block for benchmarks that the Pods leave. The server dials a
+	// Service that a webhook names, and envtest's 10.0.0.0/24 may be the user's own network.
+	serviceRange = "198.19.0.0/16"
 )
 
 // flagPattern asks for a value, since a flag without one would take the next argument for it.
@@ -95,7 +98,7 @@ func (args ServerArgs) withDefaults(issuer string) []string {
 	all := slices.DeleteFunc(ServerArgs{
 		{authorizationMode, "RBAC"},
 		{"allow-privileged", "true"},
-		{"service-cluster-ip-range", "10.0.0.0/24"},
+		{"service-cluster-ip-range", serviceRange},
 		{"service-account-issuer", issuer},
 		// Otherwise the server looks for a default route, and fails offline. The address is for
 		// clients inside a cluster, and none run here.

@@ -14,7 +14,8 @@ import (
 // that dials one reaches nobody. An EndpointSlice may not hold a loopback address.
 const hostIP = "192.0.2.1"
 
-var podRange = netip.MustParsePrefix("198.18.0.0/15")
+// podRange leaves the other half of its block to the Services of "envtest-gc up".
+var podRange = netip.MustParsePrefix("198.18.0.0/16")
 
 // addresses gives out the Pods' IP addresses in turn, and passes over those in use.
 type addresses struct {
