@@ -26,8 +26,8 @@ func newCompanionCommands() []*cobra.Command {
 		return &cobra.Command{Use: name, Hidden: true, DisableFlagParsing: true, Args: cobra.MinimumNArgs(1), RunE: run}
 	}
 	return []*cobra.Command{
-		hidden(standInCommand, func(_ *cobra.Command, argv []string) error {
-			return wrap.StandIn(argv[0], argv[1:])
+		hidden(standInCommand, func(cmd *cobra.Command, argv []string) error {
+			return wrap.StandIn(cmd.Context(), argv[0], argv[1:])
 		}),
 		hidden(wrap.SidecarCommand, func(cmd *cobra.Command, args []string) error {
 			return wrap.Sidecar(cmd.Context(), args[0], cmd.InOrStdin())

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,7 @@ func newUpCommand() *cobra.Command {
 		Long: `Start etcd, kube-apiserver and the sidecar, print the line that points kubectl at them, and
 run until interrupted. With a COMMAND, run that with KUBECONFIG set instead, and exit with
 its status. On exit every process is killed, and the data and the kubeconfig are removed.
+If etcd, kube-apiserver or the sidecar dies, end COMMAND, say which it was, and exit with 1.
 
 etcd and kube-apiserver are found as envtest finds them: TEST_ASSET_ETCD and
 TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder/bin.`,
@@ -45,7 +47,7 @@ TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder
 	verbosity := addVerbosityFlag(flags)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := completeUpOptions(&opts, crdPaths, serverArgs); err != nil {
+		if err := completeUpOptions(cmd, &opts, crdPaths, serverArgs); err != nil {
 			return err
 		}
 		var child *exec.Cmd
@@ -60,15 +62,19 @@ TEST_ASSET_KUBE_APISERVER, then $KUBEBUILDER_ASSETS, then /usr/local/kubebuilder
 	return cmd
 }
 
-func completeUpOptions(opts *cluster.Options, crdPaths, serverArgs []string) (err error) {
+func completeUpOptions(cmd *cobra.Command, opts *cluster.Options, crdPaths, serverArgs []string) (err error) {
 	if err := opts.Sidecar.Validate(); err != nil {
 		return err
 	}
 	if opts.ServerArgs, err = cluster.ParseServerArgs(serverArgs); err != nil {
 		return err
 	}
-	if opts.CRDs, err = cluster.ReadCRDs(crdPaths); err != nil {
+	var warnings []string
+	if opts.CRDs, warnings, err = cluster.ReadCRDs(crdPaths); err != nil {
 		return err
+	}
+	for _, warning := range warnings {
+		note(cmd, "Warning: "+warning)
 	}
 	if opts.Etcd, err = assets.Etcd.Find(os.Getenv(assets.Etcd.Variable), ""); err != nil {
 		return err
@@ -77,7 +83,7 @@ func completeUpOptions(opts *cluster.Options, crdPaths, serverArgs []string) (er
 	return err
 }
 
-// up runs a cluster until child ends or, if child is nil, until it is interrupted.
+// up runs a cluster until a part of it dies, or child ends or, if child is nil, it is interrupted.
 func up(ctx context.Context, cmd *cobra.Command, opts cluster.Options, child *exec.Cmd) error {
 	interrupted, stopListening := signal.NotifyContext(ctx, process.StopSignals()...)
 	defer stopListening()
@@ -104,7 +110,8 @@ func up(ctx context.Context, cmd *cobra.Command, opts cluster.Options, child *ex
 		if _, err := fmt.Fprintln(cmd.OutOrStdout(), process.ExportLine("KUBECONFIG", c.Kubeconfig)); err != nil {
 			return err
 		}
-		return <-c.SidecarEnded
+		<-c.Ended()
+		return c.Stop()
 	}
 
 	// From here signals are the command's, and it may need the cluster to clean up.
@@ -114,20 +121,7 @@ func up(ctx context.Context, cmd *cobra.Command, opts cluster.Options, child *ex
 		return err
 	}
 	stopListening()
-	return runAgainst(cmd, c, child, stop)
-}
-
-func runAgainst(cmd *cobra.Command, c *cluster.Cluster, child *exec.Cmd, stopSidecar func()) error {
-	sidecarEnded := make(chan struct{})
-	go func() {
-		defer close(sidecarEnded)
-		if err := <-c.SidecarEnded; err != nil {
-			note(cmd, err.Error())
-		}
-	}()
 	child.Env = append(child.Environ(), "KUBECONFIG="+c.Kubeconfig)
-	result := process.Run(child)
-	stopSidecar()
-	<-sidecarEnded
-	return result
+	result := process.RunUntil(c.Ended(), child)
+	return cmp.Or(c.Stop(), result)
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os/exec"
 
 	"github.com/spf13/cobra"
 
@@ -22,7 +21,8 @@ func newWrapCommand() *cobra.Command {
 Its streams, signals and exit status pass through. Whatever it leaves running is killed.
 
 At the end, print the sidecars' warnings and, if COMMAND failed, what they changed and where
-their log is. If COMMAND passed but a sidecar failed or died, exit with 1.
+their log is. A suite is terminated if its etcd, kube-apiserver or sidecar dies, and if
+COMMAND passes all the same, the status is 1.
 
 With no COMMAND, print the variables that have the same effect, for an IDE.`,
 		Example: `  envtest-gc wrap -- go test ./...
@@ -75,30 +75,20 @@ func runWrapped(cmd *cobra.Command, args []string, sidecar launcher.Options) err
 		child.Env = append(child.Environ(), variable.Name+"="+variable.Value)
 	}
 	result := process.Run(child)
-	deathsErr := folder.LogDeaths() // Before the clean-up kills the living.
+	deathsErr := folder.EndDuties()
 	cleanUp(cmd, r)
 
-	lines, sidecarFailed, err := folder.Report(result != nil)
+	lines, planeFailed, err := folder.Report(result != nil)
 	for _, line := range lines {
 		note(cmd, line)
 	}
 	if err := cmp.Or(deathsErr, err); err != nil {
 		note(cmd, err.Error())
 	}
-	if result == nil && sidecarFailed {
+	if result == nil && planeFailed {
 		return errors.New("the command passed, but a control plane had no collector for some or all of the time: see the error above")
 	}
 	return result
-}
-
-// userCommand returns the command that the user named, on cmd's streams.
-func userCommand(cmd *cobra.Command, args []string) (*exec.Cmd, error) {
-	child, err := process.Command(args)
-	if err != nil {
-		return nil, err
-	}
-	child.Stdin, child.Stdout, child.Stderr = cmd.InOrStdin(), cmd.OutOrStdout(), cmd.ErrOrStderr()
-	return child, nil
 }
 
 // cleanUp prints a failure and does not return it, so that the status of the user's command passes through.

@@ -25,9 +25,11 @@ const widgetCRD = "../../internal/host/cluster/testdata/widgets.yaml"
 
 func TestUpServesACollectingClusterUntilItIsStopped(t *testing.T) {
 	u, ctx := newUser(t), t.Context()
-	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--crds", widgetCRD, "--crds", widgetCRD))
+	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--crds", widgetCRD, "--crds", widgetCRD, "--crds", awkwardCRDs))
 	kubeconfig := u.finish(u.command("sh", "-c", up.firstLine+`printf %s "$KUBECONFIG"`)).Stdout
 	u.Expect(os.Stat(kubeconfig)).To(HaveField("Mode()", BeEquivalentTo(0o600)))
+
+	u.Expect(clientcmd.LoadFromFile(kubeconfig)).To(HaveField("CurrentContext", "envtest-gc"))
 
 	// The client comes through another port, as from a container's host.
 	inside, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
@@ -49,14 +51,25 @@ func TestUpServesACollectingClusterUntilItIsStopped(t *testing.T) {
 	u.Expect(controllerutil.SetControllerReference(owner, widget, k8s.Scheme())).To(Succeed())
 	u.Expect(k8s.Create(ctx, widget)).To(Succeed())
 	u.Expect(k8s.Delete(ctx, owner)).To(Succeed())
-	u.Expect(u.run("settle", "--kubeconfig", kubeconfig)).To(HaveField("Status", 0))
+	u.Expect(u.finish(u.command("sh", "-c", up.firstLine+`"$0" settle`, binary))).To(HaveField("Status", 0))
 	u.Expect(k8s.Get(ctx, client.ObjectKeyFromObject(widget), widget)).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
+
+	u.expectAwkwardCRDs(ctx, k8s)
+	// The Pods have 198.18.0.0/16. Nothing dials these addresses.
+	for _, address := range []string{"", "198.19.255.254"} {
+		service := &corev1.Service{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "default", GenerateName: "web-"},
+			Spec:       corev1.ServiceSpec{ClusterIP: address, Ports: []corev1.ServicePort{{Port: 80}}},
+		}
+		u.Expect(k8s.Create(ctx, service)).To(Succeed())
+		u.Expect(service.Spec.ClusterIP).To(HavePrefix("198.19."))
+	}
 
 	watch, err := k8s.Watch(ctx, &corev1.ConfigMapList{}) // It would hold up a graceful shutdown.
 	u.Expect(err).NotTo(HaveOccurred())
 	defer watch.Stop()
 	u.Expect(up.Process.Signal(syscall.SIGTERM)).To(Succeed())
-	u.Expect(up.wait()).To(Equal(result{}))
+	u.Expect(up.wait()).To(And(HaveField("Status", 0), HaveField("Stderr", warningsOfAwkwardCRDs)))
 	u.expectNothingLeft()
 }
 
@@ -66,7 +79,7 @@ func TestUpRunsACommandAndReturnsItsStatus(t *testing.T) {
 	u.env = append(u.env, "USE_EXISTING_CLUSTER=true", "KUBECONFIG=/absent") // Neither may count.
 
 	got := u.run("up", "--server-timeout=2m", "--write-kubeconfig", kubeconfig, "--",
-		"sh", "-c", `"$0" status --kubeconfig "$KUBECONFIG" >/dev/null && echo "$KUBECONFIG" && exit 7`, binary)
+		"sh", "-c", `"$0" status >/dev/null && echo "$KUBECONFIG" && exit 7`, binary)
 
 	u.Expect(got).To(Equal(result{Status: 7, Stdout: kubeconfig + "\n"}))
 	u.expectNothingLeft()

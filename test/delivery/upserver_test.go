@@ -21,8 +21,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 )
 
-func TestUpWithServerFlagsAndAWebhookOnTheHost(t *testing.T) {
+func TestUpWithServerFlagsAndAWebhookOnTheHostUntilEtcdDies(t *testing.T) {
 	u := newUser(t)
+	pids := u.noteRealProcesses()
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--write-kubeconfig", kubeconfig,
 		"--apiserver-arg=--feature-gates=APIResponseCompression=false",
@@ -30,10 +31,12 @@ func TestUpWithServerFlagsAndAWebhookOnTheHost(t *testing.T) {
 		"--apiserver-arg=--runtime-config=batch/v1=false",
 		"--apiserver-arg=--enable-admission-plugins=ServiceAccount",
 		"--apiserver-arg=--disable-admission-plugins=NamespaceLifecycle",
+		"--apiserver-arg=--service-cluster-ip-range=203.0.113.0/24",
 		"--apiserver-arg=--authorization-mode=Node,RBAC"))
 	defer func() {
-		u.Expect(up.Process.Signal(syscall.SIGTERM)).To(Succeed())
-		u.Expect(up.wait()).To(HaveField("Status", 0))
+		u.signal(pids, "etcd", syscall.SIGKILL)
+		u.Expect(up.wait()).To(And(HaveField("Status", 1), HaveField("Stderr", ContainSubstring("envtest-gc: etcd died (signal: killed)"))))
+		u.expectNothingLeft()
 	}()
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
 	u.Expect(err).NotTo(HaveOccurred())
@@ -49,6 +52,8 @@ func TestUpWithServerFlagsAndAWebhookOnTheHost(t *testing.T) {
 		}
 		_, err = k8s.BatchV1().Jobs("").List(ctx, metav1.ListOptions{})
 		g.Expect(err).To(MatchError(apierrors.IsNotFound, "IsNotFound"))
+		service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+		g.Expect(k8s.CoreV1().Services("default").Create(ctx, service, metav1.CreateOptions{})).To(HaveField("Spec.ClusterIP", HavePrefix("203.0.113.")))
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "a"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a", Image: "a"}}}}
 		_, err = k8s.CoreV1().Pods("default").Create(ctx, pod, metav1.CreateOptions{})
 		g.Expect(err).To(MatchError(ContainSubstring("error looking up service account")))

@@ -113,10 +113,15 @@ func (r *running) wait() result {
 
 func (u *user) expectNothingLeft() {
 	u.t.Helper()
+	u.expectNoProcessLeft()
+	u.Expect(os.ReadDir(u.tmp)).To(BeEmpty())
+}
+
+func (u *user) expectNoProcessLeft() {
+	u.t.Helper()
 	u.Expect(u.alive.Close()).To(Succeed())
 	u.Expect(u.allGone.SetReadDeadline(time.Now().Add(patience))).To(Succeed())
 	u.Expect(io.ReadAll(u.allGone)).To(BeEmpty(), "a process was left running")
-	u.Expect(os.ReadDir(u.tmp)).To(BeEmpty())
 }
 
 // beRefusal matches a failure that is one line, with each of the given texts.

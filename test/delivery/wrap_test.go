@@ -73,11 +73,24 @@ func TestWrapPassesStreamsAndStatusThroughAndSaysThatItWrappedNothing(t *testing
 	u.Expect(u.finish(cmd)).To(And(
 		HaveField("Status", 42),
 		HaveField("Stdout", "from stdin"),
-		HaveField("Stderr", MatchRegexp(`^--help \$\(x\)\nenvtest-gc: no envtest was wrapped: .*-count=1.*DownloadBinaryAssets.*\n$`)),
+		HaveField("Stderr", MatchRegexp(`^--help \$\(x\)\nenvtest-gc: no envtest was wrapped: .*DownloadBinaryAssets.*\n$`)),
 	))
 	u.env = append(u.env, "USE_EXISTING_CLUSTER=true")
 	u.Expect(u.run("wrap", "--", "true")).To(HaveField("Stderr", ContainSubstring("USE_EXISTING_CLUSTER is true")))
 	u.expectNothingLeft()
+}
+
+func TestGoTestTakesNoResultFromItsCache(t *testing.T) {
+	u := newUser(t)
+	settings := filepath.Join(t.TempDir(), "env")
+	u.Expect(os.WriteFile(settings, []byte("GOFLAGS=-tags=kept\n"), 0o600)).To(Succeed())
+	flags := func(variable string) string {
+		u.env = append(u.env, "GOENV="+settings, "GOFLAGS="+variable)
+		return u.run("wrap", "--", "go", "env", "GOFLAGS").Stdout
+	}
+
+	u.Expect(flags("")).To(Equal("-count=1 -tags=kept\n"))
+	u.Expect(flags("-count=3")).To(Equal("-count=1 -count=3\n"))
 }
 
 func TestWrapPassesSignalsOn(t *testing.T) {

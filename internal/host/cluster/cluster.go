@@ -3,8 +3,11 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net"
 	"path/filepath"
+	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,49 +38,93 @@ type Options struct {
 type Cluster struct {
 	// Kubeconfig is the absolute path of an administrator's kubeconfig.
 	Kubeconfig string
-	// SidecarEnded delivers the sidecar's result: nil once Start's context has ended.
-	SidecarEnded <-chan error
+
+	// life ends with Start's context, at Stop, or with the death of a part as its cause.
+	life    context.Context
+	end     context.CancelCauseFunc
+	daemons []daemon
+	sidecar sync.WaitGroup
 }
 
-// Start returns when the cluster collects. The sidecar runs until ctx ends. Everything else
-// stays until r is closed, after an error too.
+// Start returns when the cluster collects. The sidecar runs until ctx ends, or a part dies.
+// Everything else stays until r is closed, after an error too.
 func Start(ctx context.Context, r *process.Reaper, opts Options) (*Cluster, error) {
+	c := &Cluster{}
+	c.life, c.end = context.WithCancelCause(ctx)
+	if err := c.start(r, opts); err != nil {
+		c.end(err) // An earlier death stays the cause.
+		return nil, context.Cause(c.life)
+	}
+	go c.watchDaemons()
+	return c, nil
+}
+
+func (c *Cluster) start(r *process.Reaper, opts Options) error {
 	dir, err := r.TempDir("envtest-gc-up-")
 	if err != nil {
-		return nil, err
+		return err
 	}
-	kubeconfig, err := filepath.Abs(cmp.Or(opts.Kubeconfig, filepath.Join(dir, "kubeconfig")))
+	if c.Kubeconfig, err = filepath.Abs(cmp.Or(opts.Kubeconfig, filepath.Join(dir, "kubeconfig"))); err != nil {
+		return err
+	}
+	if err := checkNewFile(c.Kubeconfig); err != nil {
+		return err
+	}
+	config, err := c.startControlPlane(dir, &opts)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if err := checkNewFile(kubeconfig); err != nil {
-		return nil, err
+	if err := installCRDs(c.life, config, opts.CRDs); err != nil {
+		return err
 	}
-	config, err := startControlPlane(ctx, dir, &opts)
-	if err != nil {
-		return nil, err
+	if err := markDisposable(c.life, config); err != nil {
+		return err
 	}
-	if err := installCRDs(ctx, config, opts.CRDs); err != nil {
-		return nil, err
+	if err := c.startSidecar(config, opts.Sidecar); err != nil {
+		return err
 	}
-	if err := markDisposable(ctx, config); err != nil {
-		return nil, err
+	// Last, so that a script may take the file's presence for readiness.
+	if err := writeKubeconfig(c.Kubeconfig, config); err != nil {
+		return err
 	}
+	return r.RemoveLater(c.Kubeconfig)
+}
 
-	ready, ended := make(chan struct{}), make(chan error, 1)
-	opts.Sidecar.OnReady = func() { close(ready) }
-	go func() { ended <- launcher.Run(ctx, config, opts.Sidecar) }()
+func (c *Cluster) startSidecar(config *rest.Config, options launcher.Options) error {
+	ready := make(chan struct{})
+	options.OnReady = func() { close(ready) }
+	c.sidecar.Go(func() {
+		err := launcher.Run(c.life, config, options)
+		select {
+		case <-ready:
+			if err != nil {
+				c.checkDaemons() // A daemon's death would be the cause.
+				c.end(fmt.Errorf("the sidecar failed, so the cluster has ended: %w", err))
+			}
+		default:
+			c.end(err)
+		}
+	})
 	select {
 	case <-ready:
-	case err := <-ended:
-		return nil, cmp.Or(err, ctx.Err())
+		return nil
+	case <-c.life.Done():
+		return context.Cause(c.life)
 	}
+}
 
-	// Last, so that a script may take the file's presence for readiness.
-	if err := writeKubeconfig(kubeconfig, config); err != nil {
-		return nil, err
+// Ended is closed when Start's context has ended, or when etcd, the server or the sidecar has died.
+func (c *Cluster) Ended() <-chan struct{} { return c.life.Done() }
+
+// Stop ends the sidecar. If a part of the cluster had died, the error says which.
+func (c *Cluster) Stop() error {
+	c.checkDaemons() // A command may end before the death that it caused or met has been noticed.
+	c.end(nil)
+	c.sidecar.Wait()
+	if err := context.Cause(c.life); !errors.Is(err, context.Canceled) {
+		return err
 	}
-	return &Cluster{Kubeconfig: kubeconfig, SidecarEnded: ended}, r.RemoveLater(kubeconfig)
+	return nil
 }
 
 // markDisposable tells the library that it may join this cluster's sidecar, though to envtest it

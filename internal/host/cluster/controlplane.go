@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -32,12 +34,12 @@ var loopback = net.IPv4(127, 0, 0, 1)
 // startControlPlane starts etcd and kube-apiserver as envtest would, and returns an administrator's
 // config. Importing envtest for this would bring in text/template, which stops the linker from
 // dropping unused methods, and so adds a quarter to every sidecar's resident memory.
-func startControlPlane(ctx context.Context, dir string, opts *Options) (*rest.Config, error) {
-	port, err := freePort(ctx, opts.BindAddress, opts.Port)
+func (c *Cluster) startControlPlane(dir string, opts *Options) (*rest.Config, error) {
+	port, err := freePort(c.life, opts.BindAddress, opts.Port)
 	if err != nil {
 		return nil, err
 	}
-	etcdURL, err := startEtcd(ctx, dir, *opts)
+	etcdURL, err := c.startEtcd(dir, *opts)
 	if err != nil {
 		return nil, err
 	}
@@ -55,17 +57,31 @@ func startControlPlane(ctx context.Context, dir string, opts *Options) (*rest.Co
 	args = append(args, "--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir)
 	args = append(args, opts.ServerArgs.withDefaults(config.Host)...)
 
-	err = startDaemon(ctx, dir, opts.APIServer, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
-		return awaitServer(ctx, config)
-	})
+	client, err := corev1.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	get := func(ctx context.Context, path string) error {
+		return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
+	}
+	err = c.startDaemon(daemon{
+		name: "kube-apiserver", program: opts.APIServer, args: args,
+		ping: func(ctx context.Context) error { return get(ctx, "/livez/ping") },
+		awaitReady: func(ctx context.Context) error {
+			return wait.PollUntilContextCancel(ctx, serverPollInterval, true, func(ctx context.Context) (bool, error) {
+				// The server may make the default namespace after it is ready.
+				return get(ctx, "/readyz") == nil && get(ctx, "/api/v1/namespaces/default") == nil, nil
+			})
+		},
+	}, dir, opts.Sidecar.ServerTimeout)
 	if err != nil && len(opts.ServerArgs) > 0 {
 		return nil, fmt.Errorf("%w; check each --apiserver-arg against that program's --help", err)
 	}
 	return config, err
 }
 
-func startEtcd(ctx context.Context, dir string, opts Options) (url string, err error) {
-	port, err := freePort(ctx, loopback, 0)
+func (c *Cluster) startEtcd(dir string, opts Options) (url string, err error) {
+	port, err := freePort(c.life, loopback, 0)
 	if err != nil {
 		return "", err
 	}
@@ -75,12 +91,28 @@ func startEtcd(ctx context.Context, dir string, opts Options) (url string, err e
 		"--data-dir=" + filepath.Join(dir, "etcd"), "--unsafe-no-fsync",
 		"--listen-client-urls=" + url, "--advertise-client-urls=" + url, "--listen-peer-urls=http://127.0.0.1:0",
 	}
-	return url, startDaemon(ctx, dir, opts.Etcd, args, opts.Sidecar.ServerTimeout, func(ctx context.Context) error {
-		return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
-			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-			return err == nil && conn.Close() == nil, nil
-		})
-	})
+	ping := func(ctx context.Context) error {
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, url+"/version", nil)
+		if err != nil {
+			return err
+		}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(io.Discard, response.Body)
+		return errors.Join(err, response.Body.Close())
+	}
+	return url, c.startDaemon(daemon{
+		name: "etcd", program: opts.Etcd, args: args, ping: ping,
+		// kube-apiserver can start once the port is open.
+		awaitReady: func(ctx context.Context) error {
+			return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+				conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+				return err == nil && conn.Close() == nil, nil
+			})
+		},
+	}, dir, opts.Sidecar.ServerTimeout)
 }
 
 // writeCredentials returns the server's flags for new keys, and puts their other half in config.
@@ -118,18 +150,4 @@ func freePort(ctx context.Context, address net.IP, port uint16) (string, error) 
 	}
 	_, free, err := net.SplitHostPort(listener.Addr().String())
 	return free, errors.Join(err, listener.Close())
-}
-
-// awaitServer also waits for the default namespace, which the server may make after it is ready.
-func awaitServer(ctx context.Context, config *rest.Config) error {
-	client, err := corev1.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	answers := func(ctx context.Context, path string) bool {
-		return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error() == nil
-	}
-	return wait.PollUntilContextCancel(ctx, serverPollInterval, true, func(ctx context.Context) (bool, error) {
-		return answers(ctx, "/readyz") && answers(ctx, "/api/v1/namespaces/default"), nil
-	})
 }

@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
+
+	"github.com/envtest-gc/envtest-gc/internal/object"
 )
 
 // installCRDs returns once a client's discovery shows every CRD.
@@ -21,22 +23,13 @@ func installCRDs(ctx context.Context, config *rest.Config, crds []*CRD) error {
 	if err != nil {
 		return err
 	}
-	byName := map[string]*CRD{} // Paths may overlap. As with kubectl apply, the last one wins.
 	for _, crd := range crds {
-		byName[crd.Name] = crd
-	}
-	for _, crd := range byName {
-		// No Service can answer here, so drop the conversion, as envtest does when it has no webhook.
-		if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil && c.Webhook.ClientConfig.Service != nil {
-			crd.Spec.Conversion = nil
-		}
-		crd.ResourceVersion = "" // A file saved from a cluster has one.
 		if _, err := client.CustomResourceDefinitions().Create(ctx, crd, metav1.CreateOptions{}); err != nil {
-			return fmt.Errorf("the server did not accept the CRD %s, so correct it: %w", crd.Name, err)
+			return fmt.Errorf("the server did not accept the CRD %q, so correct it: %s", crd.Name, object.Text(err.Error()))
 		}
 	}
 	served := discovery.NewDiscoveryClient(client.RESTClient())
-	for _, crd := range byName {
+	for _, crd := range crds {
 		err := wait.PollUntilContextTimeout(ctx, pollInterval, time.Minute, true, func(ctx context.Context) (bool, error) {
 			live, err := client.CustomResourceDefinitions().Get(ctx, crd.Name, metav1.GetOptions{})
 			if err != nil {

@@ -11,7 +11,9 @@ import (
 	"k8s.io/client-go/tools/clientcmd/api"
 )
 
-const contextName = "envtest-gc"
+// ContextName is the current context of every kubeconfig that Start writes. The commands and the
+// library know such a file by it.
+const ContextName = "envtest-gc"
 
 // checkNewFile refuses, before the slow start, a path that writeKubeconfig would.
 func checkNewFile(path string) error {
@@ -27,14 +29,14 @@ func checkNewFile(path string) error {
 
 func writeKubeconfig(path string, config *rest.Config) error {
 	content, err := clientcmd.Write(api.Config{
-		Clusters: map[string]*api.Cluster{contextName: {
+		Clusters: map[string]*api.Cluster{ContextName: {
 			Server:                   config.Host,
 			CertificateAuthorityData: config.CAData,
 			TLSServerName:            serverName,
 		}},
-		AuthInfos:      map[string]*api.AuthInfo{contextName: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
-		Contexts:       map[string]*api.Context{contextName: {Cluster: contextName, AuthInfo: contextName}},
-		CurrentContext: contextName,
+		AuthInfos:      map[string]*api.AuthInfo{ContextName: {ClientCertificateData: config.CertData, ClientKeyData: config.KeyData}},
+		Contexts:       map[string]*api.Context{ContextName: {Cluster: ContextName, AuthInfo: ContextName}},
+		CurrentContext: ContextName,
 	})
 	if err != nil {
 		return err

@@ -44,8 +44,11 @@ func StartCompanion(stderr *os.File, args ...string) (*Companion, error) {
 // Close closes the pipe and waits for the companion to finish.
 func (c *Companion) Close() error {
 	_ = c.Pipe.Close()
-	return c.cmd.Wait()
+	return c.Wait()
 }
+
+// Wait waits for the companion to finish. Call it or Close, once.
+func (c *Companion) Wait() error { return c.cmd.Wait() }
 
 // Detached returns a command that signals to this process's group do not reach.
 func Detached(path string, args ...string) *exec.Cmd {

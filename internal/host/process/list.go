@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/shirou/gopsutil/v4/common"
@@ -104,10 +105,26 @@ func kill(pid int) {
 	}
 }
 
+// Terminate asks a process to end, or kills it where there is no way to ask.
+func Terminate(pid int) {
+	if !CanSignal {
+		kill(pid)
+	} else if handle, err := os.FindProcess(pid); err == nil {
+		_ = handle.Signal(syscall.SIGTERM) // It may have gone already.
+		_ = handle.Release()
+	}
+}
+
+// IsRunning reports whether a process has yet to exit.
+func IsRunning(pid int) bool {
+	_, running := inspect(pid)
+	return running
+}
+
 // AwaitExit returns when a process has gone. It polls, since only a parent can wait portably.
 func AwaitExit(ctx context.Context, pid int, interval time.Duration) error {
 	for {
-		if _, running := inspect(pid); !running {
+		if !IsRunning(pid) {
 			return nil
 		}
 		select {

@@ -89,14 +89,20 @@ func Reap(ctx context.Context, match func(Process) bool, paths ...string) error 
 	defer cancel()
 	killed, err := KillAll(ctx, match)
 	for _, p := range killed {
-		for _, dir := range []string{p.Flag("data-dir"), p.Flag("cert-dir")} {
-			if filepath.IsAbs(dir) && strings.HasPrefix(filepath.Base(dir), "k8s_test_framework_") {
-				paths = append(paths, dir)
-			}
-		}
+		paths = append(paths, EnvtestFolders(p.Flag("data-dir"), p.Flag("cert-dir"))...)
 	}
 	for _, path := range paths {
 		err = errors.Join(err, os.RemoveAll(path))
 	}
 	return err
+}
+
+// EnvtestFolders returns those of the folders that envtest made, and removes when it stops.
+func EnvtestFolders(folders ...string) (made []string) {
+	for _, dir := range folders {
+		if filepath.IsAbs(dir) && strings.HasPrefix(filepath.Base(dir), "k8s_test_framework_") {
+			made = append(made, dir)
+		}
+	}
+	return made
 }

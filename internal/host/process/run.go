@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"slices"
 	"syscall"
+	"time"
 )
 
 // ExitError is the unsuccessful end of a user's command, with the status that a shell would
@@ -53,7 +54,12 @@ func StopSignals() []os.Signal {
 }
 
 // Run runs cmd to its end and passes StopSignals on to it. Its error is an *ExitError.
-func Run(cmd *exec.Cmd) error {
+func Run(cmd *exec.Cmd) error { return RunUntil(nil, cmd) }
+
+// RunUntil is Run, but once abort is closed it terminates cmd, and kills it if that takes long.
+func RunUntil(abort <-chan struct{}, cmd *exec.Cmd) error {
+	const grace = 3 * time.Second
+	var overdue <-chan time.Time
 	signals := make(chan os.Signal, len(StopSignals()))
 	signal.Notify(signals, StopSignals()...)
 	defer signal.Stop(signals)
@@ -70,13 +76,19 @@ func Run(cmd *exec.Cmd) error {
 			if !sentToChildrenToo(sig) {
 				_ = cmd.Process.Signal(sig) // It may have just exited.
 			}
+		case <-abort:
+			abort, overdue = nil, time.After(grace)
+			Terminate(cmd.Process.Pid)
+		case <-overdue:
+			_ = cmd.Process.Kill()
 		case err := <-done:
-			return exitError(err)
+			return ResultOf(err)
 		}
 	}
 }
 
-func exitError(err error) error {
+// ResultOf turns the error of a command's Wait into an *ExitError.
+func ResultOf(err error) error {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	if !ok {
 		return err

@@ -5,7 +5,6 @@ package process
 import (
 	"fmt"
 	"os"
-	"runtime"
 	"strings"
 	"syscall"
 
@@ -17,25 +16,25 @@ const (
 	ExecutableSuffix = ""
 	// CanSymlink reports whether an ordinary user may make symbolic links.
 	CanSymlink = true
+	// CanSignal reports whether one process can ask another to end, and not only kill it.
+	CanSignal = true
 )
 
-// Become turns this process into the program at path, which keeps the given files open for as
-// long as it runs. It returns only on failure.
-func Become(path string, args []string, keepOpen ...*os.File) error {
-	defer runtime.KeepAlive(keepOpen)
-	for _, file := range keepOpen {
-		if _, err := unix.FcntlInt(file.Fd(), unix.F_SETFD, 0); err != nil {
-			return fmt.Errorf("cannot hand a pipe to %s: %w", path, err)
-		}
-	}
+// Become turns this process into the program at path. It returns only on failure.
+func Become(path string, args []string) error {
 	err := unix.Exec(path, append([]string{path}, args...), os.Environ())
 	return fmt.Errorf("cannot run %s: %w", path, err)
 }
 
 // ExportLine returns the line that sets a variable in the user's shell.
 func ExportLine(name, value string) string {
-	return fmt.Sprintf("export %s='%s'", name, strings.ReplaceAll(value, "'", `'\''`))
+	return "export " + name + "=" + quote(value)
 }
+
+// CommandLine returns the line that runs a command in the user's shell.
+func CommandLine(words []string) string { return joinWords(words) }
+
+func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 func argumentsOf(pid int) ([]string, error) {
 	return handleOf(pid).CmdlineSliceWithContext(ownProc)

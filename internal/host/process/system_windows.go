@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"syscall"
 
@@ -16,13 +15,13 @@ const (
 	ExecutableSuffix = ".exe"
 	// CanSymlink reports whether an ordinary user may make symbolic links.
 	CanSymlink = false
+	// CanSignal reports whether one process can ask another to end, and not only kill it.
+	CanSignal = false
 )
 
-// Become runs the program at path in place of this one, and keeps the given files open for as
-// long as it runs. Windows cannot replace a process, so the program is a child, and survives if
-// this process is killed.
-func Become(path string, args []string, keepOpen ...*os.File) error {
-	defer runtime.KeepAlive(keepOpen)
+// Become runs the program at path in place of this one. Windows cannot replace a process, so the
+// program is a child, and survives if this process is killed.
+func Become(path string, args []string) error {
 	cmd := exec.Command(path, args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return Run(cmd)
@@ -33,8 +32,19 @@ var doubleQuotes = strings.NewReplacer("'", "''", "‘", "‘‘", "’", "’�
 
 // ExportLine returns the line that sets a variable in PowerShell.
 func ExportLine(name, value string) string {
-	return fmt.Sprintf("$env:%s = '%s'", name, doubleQuotes.Replace(value))
+	return fmt.Sprintf("$env:%s = %s", name, quote(value))
 }
+
+// CommandLine returns the line that runs a command in PowerShell, where a quoted first word is
+// only a string.
+func CommandLine(words []string) string {
+	if plainWord.MatchString(words[0]) {
+		return joinWords(words)
+	}
+	return "& " + joinWords(words)
+}
+
+func quote(word string) string { return "'" + doubleQuotes.Replace(word) + "'" }
 
 // argumentsOf splits the command line itself. That of a process that has gone is empty, and gopsutil
 // hands it to CommandLineToArgvW, which then answers with this program's path.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 
 	"github.com/envtest-gc/envtest-gc/internal/host/assets"
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
@@ -37,17 +38,6 @@ type settings struct {
 	Standing bool
 }
 
-// folderName is the same as under every earlier release, for the settings that it had.
-func (s settings) folderName() string {
-	o := s.Sidecar
-	identity := fmt.Appendf(nil, "{{%v %v %v <nil>} %s  true}", o.Controllers, o.ConcurrentGCSyncs, o.ServerTimeout, s.APIServer)
-	if o.FinishPods {
-		identity = fmt.Appendf(identity, " finish-pods=%d", o.PodExitCode)
-	}
-	sum := sha256.Sum256(identity)
-	return fmt.Sprintf("wrap-%x", sum[:4])
-}
-
 // NewTemporaryFolder makes a folder that lasts until r is closed. Its log stays.
 func NewTemporaryFolder(r *process.Reaper, sidecar launcher.Options) (*Folder, error) {
 	dir, err := r.TempDir("envtest-gc-wrap-")
@@ -74,9 +64,27 @@ func NewStandingFolder(sidecar launcher.Options) (*Folder, error) {
 		return nil, fmt.Errorf("cannot find a cache folder for the stand-in: %w", err)
 	}
 	f := &Folder{settings: settings{Sidecar: sidecar, APIServer: APIServerOverride(), Standing: true}}
-	f.dir = filepath.Join(cache, "envtest-gc", f.settings.folderName())
+	if f.dir, err = standingDir(filepath.Join(cache, "envtest-gc"), f.settings); err != nil {
+		return nil, err
+	}
 	f.settings.Log = filepath.Join(f.dir, "actions.log")
 	return f, f.create()
+}
+
+// standingDir returns the folder that has these settings, whatever its name, so that the variables
+// in an IDE get the new binary after an upgrade. If there is none, it names a new one.
+func standingDir(parent string, wanted settings) (string, error) {
+	entries, _ := os.ReadDir(parent) // If that is more than its absence, the next write says so.
+	for _, entry := range entries {
+		if f, err := openFolder(filepath.Join(parent, entry.Name())); err == nil {
+			if f.settings.Log = wanted.Log; reflect.DeepEqual(f.settings, wanted) {
+				return f.dir, nil
+			}
+		}
+	}
+	identity := sha256.New()
+	err := gob.NewEncoder(identity).Encode(wanted)
+	return filepath.Join(parent, fmt.Sprintf("wrap-%x", identity.Sum(nil)[:4])), err
 }
 
 func (f *Folder) create() error {

@@ -12,20 +12,20 @@ import (
 const maxNotices = 20
 
 // Report returns the lines to show once the command has ended, and removes the log unless they
-// point to it. It also says whether a sidecar failed, and so left a suite with no collector.
-func (f *Folder) Report(commandFailed bool) (lines []string, sidecarFailed bool, err error) {
+// point to it. It also says whether a control plane or its sidecar failed.
+func (f *Folder) Report(commandFailed bool) (lines []string, planeFailed bool, err error) {
 	content, err := os.ReadFile(f.settings.Log)
 	if err != nil {
 		return nil, false, fmt.Errorf("cannot read the log of actions: %w", err)
 	}
 	t := tally(string(content))
-	lines, sidecarFailed = t.notices(), len(t.errors) > 0
+	lines, planeFailed = t.notices(), len(t.errors) > 0
 
 	if t.counts[kindStarted] == 0 {
 		if len(lines) == 0 {
 			lines = []string{"no envtest was wrapped: " + whyNothingWasWrapped()}
 		}
-		return lines, sidecarFailed, os.Remove(f.settings.Log)
+		return lines, planeFailed, os.Remove(f.settings.Log)
 	}
 	if commandFailed {
 		lines = append(lines, t.actions()...)
@@ -33,7 +33,7 @@ func (f *Folder) Report(commandFailed bool) (lines []string, sidecarFailed bool,
 	if len(lines) == 0 {
 		return nil, false, os.Remove(f.settings.Log)
 	}
-	return append(lines, "the log is in "+f.settings.Log), sidecarFailed, nil
+	return append(lines, "the log is in "+f.settings.Log), planeFailed, nil
 }
 
 type totals struct {
@@ -104,7 +104,6 @@ func whyNothingWasWrapped() string {
 	if strings.EqualFold(os.Getenv("USE_EXISTING_CLUSTER"), "true") {
 		return "USE_EXISTING_CLUSTER is true, so envtest starts no server; unset it"
 	}
-	return `the command started none ("go test" may have used its cache: pass -count=1), ` +
-		"or the suite chooses its kube-apiserver with DownloadBinaryAssets, APIServer.Path or " +
+	return "the command started none, or the suite chooses its kube-apiserver with DownloadBinaryAssets, APIServer.Path or " +
 		"TEST_ASSET_KUBE_APISERVER (call envtestgc.Start there instead)"
 }

@@ -42,10 +42,10 @@ func TestFailedRunGetsWarningsCountsAndTheLog(t *testing.T) {
 	logger.Info("Warning: odd \x1b[31mname.")
 	logger.Info("Warning: odd \x1b[31mname.")
 
-	lines, sidecarFailed, err := f.Report(true)
+	lines, planeFailed, err := f.Report(true)
 
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(sidecarFailed).To(BeFalse())
+	g.Expect(planeFailed).To(BeFalse())
 	g.Expect(lines).To(HaveExactElements(
 		"warning: odd  [31mname. [wrap:1234]",
 		"the command failed, and in 1 control plane the collector deleted 2 objects, and removed 0 owner references and 1 finalizer",
@@ -74,10 +74,10 @@ func TestManyWarningsAreCutAndHideNoCrash(t *testing.T) {
 	}
 	g.Expect(log.file.WriteString("panic: oops\n\ngoroutine 1:\n\tmain.go:1\n")).Error().NotTo(HaveOccurred())
 
-	lines, sidecarFailed, err := f.Report(false)
+	lines, planeFailed, err := f.Report(false)
 
 	g.Expect(err).NotTo(HaveOccurred())
-	g.Expect(sidecarFailed).To(BeTrue())
+	g.Expect(planeFailed).To(BeTrue())
 	g.Expect(lines).To(HaveLen(maxNotices + 2))
 	g.Expect(lines[0]).To(Equal("error: a sidecar crashed"))
 	g.Expect(lines[maxNotices]).To(Equal("and 5 more"))

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/url"
 	"runtime/debug"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -32,23 +31,24 @@ const SidecarCommand = "internal-wrap-sidecar"
 
 // assignment is what the stand-in sends to its sidecar.
 type assignment struct {
-	BindAddress, Port string
-	ServingCert       string
-	Credentials       clientcert.Credentials
-	Duty              string
-	TestPID           int
-	EtcdArgs          []string
-	EtcdServers       string
+	controlPlane
+
+	BindAddress string
+	ServingCert string
+	Credentials clientcert.Credentials
+	EtcdServers string
 }
 
-// Sidecar reads an assignment from in, and collects until in ends, which is when the server does.
+// Sidecar reads an assignment from in, and then news of the server. It collects until in ends,
+// which is when the server does, or until it has failed the suite.
 func Sidecar(ctx context.Context, dir string, in io.Reader) error {
 	f, err := openFolder(dir)
 	if err != nil {
 		return err
 	}
 	var a assignment
-	if err := json.NewDecoder(in).Decode(&a); err != nil {
+	messages := json.NewDecoder(in)
+	if err := messages.Decode(&a); err != nil {
 		return fmt.Errorf("cannot read the stand-in's message: %w", err)
 	}
 	log, err := openLog(f.settings.Log, a.Port)
@@ -59,57 +59,36 @@ func Sidecar(ctx context.Context, dir string, in io.Reader) error {
 	if err := debug.SetCrashOutput(log.file, debug.CrashOptions{}); err != nil {
 		return err
 	}
-	log.write(kindStarted, "A control plane is starting.")
 
-	serving, serverEnded := context.WithCancel(ctx)
-	defer serverEnded()
+	news := make(chan serverNews)
 	go func() {
-		_, _ = io.Copy(io.Discard, in)
-		serverEnded()
-	}()
-
-	var ready, failed atomic.Bool
-	options := f.settings.Sidecar
-	options.OnReady = func() { ready.Store(true) }
-	go func() {
-		err := collect(klog.NewContext(serving, logr.New(sink{log})), a, options, &ready)
-		switch {
-		case err == nil || serving.Err() != nil:
-		case errors.Is(err, launcher.ErrServerGone): // It is slow to shut down.
-			log.write(kindWarning, err.Error())
-		default:
-			failed.Store(true)
-			log.write(kindError, err.Error())
-			if f.settings.Standing {
-				serverEnded() // With no wrap process to fail, the suite must lose its server.
-			}
+		defer close(news)
+		for n := (serverNews{}); messages.Decode(&n) == nil; {
+			news <- n
 		}
 	}()
 
-	testGone := f.awaitEnd(serving, a.TestPID)
-	if !ready.Load() && !failed.Load() {
+	serving, stopCollecting := context.WithCancel(ctx)
+	defer stopCollecting()
+	w := &watch{settings: f.settings, assignment: a, log: log}
+	options := f.settings.Sidecar
+	options.OnReady = func() { w.ready.Store(true) }
+	collected := make(chan error, 1)
+	go func() { collected <- collect(klog.NewContext(serving, logr.New(sink{log})), a, options, &w.ready) }()
+
+	failure := w.awaitEnd(news, collected)
+	stopCollecting()
+	suiteGone := !process.IsRunning(a.SuitePID)
+	if failure != "" && !suiteGone {
+		return f.fail(ctx, a.controlPlane, log, failure)
+	}
+	if failure != "" && w.failedItself {
+		log.write(kindError, failure)
+	} else if !w.ready.Load() {
 		log.write(kindWarning, "a control plane ended before its sidecar was ready, so garbage may have stayed there")
 	}
-	return errors.Join(endDuty(a.Duty), f.cleanUp(ctx, a, testGone))
-}
-
-// awaitEnd waits for the server's end. In a standing folder it also returns when the test has
-// gone, as when an IDE's stop button kills it.
-func (f *Folder) awaitEnd(serving context.Context, testPID int) (testGone bool) {
-	const interval = 250 * time.Millisecond
-	if f.settings.Standing {
-		return process.AwaitExit(serving, testPID, interval) == nil
-	}
-	<-serving.Done()
-	return false
-}
-
-func (f *Folder) cleanUp(ctx context.Context, a assignment, testGone bool) error {
-	// On Windows envtest stops a server by killing the stand-in, which leaves the real one.
-	caFile := f.clientCAFile(a.Port)
-	return process.Reap(ctx, func(p process.Process) bool {
-		return p.Flag("client-ca-file") == caFile || testGone && slices.Equal(p.Args, a.EtcdArgs)
-	}, caFile, f.portFile(a.Port))
+	endDuty(a.Duty)
+	return f.cleanUp(ctx, a.controlPlane, suiteGone)
 }
 
 // collect gives the server as long to start as its suite does, which ends it when that time is up.

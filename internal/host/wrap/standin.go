@@ -2,13 +2,13 @@ package wrap
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -19,8 +19,8 @@ import (
 // IsStandIn reports whether a program's path has the stand-in's name.
 func IsStandIn(path string) bool { return filepath.Base(path) == standInFile }
 
-// StandIn does the job of the stand-in at path: it starts a sidecar, and becomes the real server.
-func StandIn(path string, args []string) error {
+// StandIn does the job of the stand-in at path: it runs the real server, and a sidecar.
+func StandIn(ctx context.Context, path string, args []string) error {
 	dir, err := filepath.Abs(filepath.Dir(path))
 	if err != nil {
 		return err
@@ -36,15 +36,16 @@ func StandIn(path string, args []string) error {
 	}
 	defer log.close()
 
-	err = f.becomeServer(args, flags, serves, log.suite)
+	err = f.standInFor(ctx, args, flags, serves, log)
 	if _, serverRan := errors.AsType[*process.ExitError](err); err != nil && !serverRan {
 		log.write(kindError, err.Error())
 	}
 	return err
 }
 
-func (f *Folder) becomeServer(args []string, flags serverFlags, serves bool, suite string) error {
-	etcd, err := findEtcd(flags.etcdServers)
+func (f *Folder) standInFor(ctx context.Context, args []string, flags serverFlags, serves bool, log *actionLog) error {
+	suitePID := os.Getppid()
+	etcd, err := findEtcd(suitePID, flags.etcdServers)
 	if err != nil {
 		return err
 	}
@@ -68,29 +69,30 @@ func (f *Folder) becomeServer(args []string, flags serverFlags, serves bool, sui
 	if err := os.WriteFile(f.portFile(flags.port), nil, 0o600); err != nil {
 		return err
 	}
-	duty, err := f.beginDuty(suite)
+	duty, err := f.beginDuty(log.suite)
 	if err != nil {
 		return err
 	}
+	log.write(kindStarted, "A control plane is starting.")
 	sidecar, err := process.StartCompanion(nil, SidecarCommand, f.dir, duty)
 	if err != nil {
 		return err
 	}
+	c := controlPlane{Port: flags.port, CertDir: flags.certDir, Duty: duty, SuitePID: suitePID, Etcd: etcd}
 	err = json.NewEncoder(sidecar.Pipe).Encode(assignment{
-		BindAddress: flags.bindAddress,
-		Port:        flags.port,
-		ServingCert: cmp.Or(flags.tlsCertFile, filepath.Join(flags.certDir, "apiserver.crt")),
-		Credentials: credentials,
-		Duty:        duty,
-		TestPID:     os.Getppid(),
-		EtcdArgs:    etcd.Args,
-		EtcdServers: flags.etcdServers,
+		controlPlane: c,
+		BindAddress:  flags.bindAddress,
+		ServingCert:  cmp.Or(flags.tlsCertFile, filepath.Join(flags.certDir, "apiserver.crt")),
+		Credentials:  credentials,
+		EtcdServers:  flags.etcdServers,
 	})
 	if err != nil {
 		return fmt.Errorf("the sidecar ended before it had started: %w", err)
 	}
-	// Of a repeated flag, the last wins.
-	return process.Become(server, append(args, "--client-ca-file="+f.clientCAFile(flags.port)), sidecar.Pipe)
+	// Of a repeated flag, the last wins. It is detached since envtest signals the stand-in's whole
+	// group, and a second signal makes the server exit at once.
+	cmd := process.Detached(server, append(args, "--client-ca-file="+f.clientCAFile(flags.port))...)
+	return f.runServer(ctx, cmd, sidecar, c, log)
 }
 
 // serverFlags are the flags of kube-apiserver that the sidecar depends on.
@@ -111,18 +113,4 @@ func parseServerFlags(args []string) (flags serverFlags, serves bool) {
 	fs.StringVar(&flags.etcdServers, "etcd-servers", "", "")
 	err := fs.Parse(args)
 	return flags, err == nil && flags.etcdServers != ""
-}
-
-// findEtcd returns the etcd that the same test process started, or the zero Process. If that has
-// started several, url chooses among them when it is given.
-func findEtcd(url string) (process.Process, error) {
-	siblings, err := process.Find(func(p process.Process) bool {
-		serves := p.Flag("listen-client-urls")
-		return serves != "" && p.IsChildOf(os.Getppid()) &&
-			(url == "" || slices.Contains([]string{serves, p.Flag("advertise-client-urls")}, url))
-	})
-	if len(siblings) == 0 {
-		return process.Process{}, err
-	}
-	return siblings[0], nil
 }

@@ -1,0 +1,4 @@
+resources:
+- bases/sites.yaml
+patches:
+- path: patches/webhook_in_sites.yaml
