@@ -9,7 +9,7 @@ chart=$(dirname "$0")/chart
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/envtest-gc/conda-helm
 [ -x "$prefix/bin/helm" ] || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge kubernetes-helm kubernetes-client
 
-gc() { "$envtest_gc" "$@" --kubeconfig "$KUBECONFIG"; }
+gc() { "$envtest_gc" "$@"; }
 helm() { "$prefix/bin/helm" --namespace shop "$@" --timeout 1m; }
 kubectl() { "$prefix/bin/kubectl" --namespace shop "$@"; }
 

@@ -50,7 +50,7 @@ until "${in_image[@]}" "${health_check[@]}" 2>/dev/null; do
 done
 
 export KUBECONFIG=$work/kubeconfig HOME=$work
-"${in_image[@]}" envtest-gc kubeconfig --kubeconfig /dev/shm/kubeconfig --server docker-host.test:32768 >"$KUBECONFIG"
+"${in_image[@]}" envtest-gc kubeconfig --server docker-host.test:32768 >"$KUBECONFIG"
 hack/check-kubectl.sh "$image/usr/local/kubebuilder/bin/envtest-gc"
 
 start=$(date +%s%N)

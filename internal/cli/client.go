@@ -20,7 +20,7 @@ const answerGrace = 5 * time.Second
 func newClientCommands() []*cobra.Command {
 	return []*cobra.Command{
 		newCall(http.MethodGet, "/readyz", nil, &cobra.Command{
-			Use:   "status --kubeconfig FILE",
+			Use:   "status",
 			Short: "Succeed if a sidecar is ready",
 		}),
 		newSettleCommand(),
@@ -28,20 +28,17 @@ func newClientCommands() []*cobra.Command {
 		newLeaksCommand(),
 		newResetCommand(),
 		newCall(http.MethodPost, "/pause", nil, &cobra.Command{
-			Use:   "pause --kubeconfig FILE",
+			Use:   "pause",
 			Short: "Stop the sidecar from writing",
 		}),
 		newCall(http.MethodPost, "/resume", nil, &cobra.Command{
-			Use:   "resume --kubeconfig FILE",
+			Use:   "resume",
 			Short: "Let a paused sidecar go on, from the present state",
 		}),
 		newFinishCommand(),
-		newQuestion("/explain", "text or json", &cobra.Command{
-			Use:   "explain [KIND/NAME] --kubeconfig FILE",
-			Short: "Say why an object is still there or why it went, or explain all that is stuck",
-		}),
+		newExplainCommand(),
 		newQuestion("/graph", "text, dot, mermaid or json", &cobra.Command{
-			Use:   "graph [KIND/NAME] --kubeconfig FILE",
+			Use:   "graph [KIND/NAME]",
 			Short: "Show who owns what",
 		}),
 	}
@@ -80,12 +77,16 @@ func nameObject(query url.Values, args []string) error {
 
 // newCall makes a command that prints the sidecar's answer on a route.
 func newCall(method, route string, queryOf func(args []string, defaultNamespace string) (url.Values, error), cmd *cobra.Command) *cobra.Command {
-	kubeconfig := addKubeconfigFlag(cmd.Flags())
+	addUpKubeconfigFlag(cmd)
 	timeout := cmd.Flags().Duration("timeout", control.DefaultTimeout, "how long to wait")
 	cmd.Args = atMostArgs(0)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		newLogger(cmd.ErrOrStderr(), 0)
-		config, namespace, err := loadKubeconfig(*kubeconfig, cmd.InOrStdin())
+		kubeconfig, err := chosenKubeconfig(cmd)
+		if err != nil {
+			return err
+		}
+		config, namespace, err := kubeconfig.server()
 		if err != nil {
 			return err
 		}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -12,18 +11,18 @@ import (
 )
 
 func newKubeconfigCommand() *cobra.Command {
-	var path, server string
+	var server string
 	cmd := &cobra.Command{
-		Use:   "kubeconfig --kubeconfig FILE [--server ADDRESS]",
+		Use:   "kubeconfig [--server ADDRESS]",
 		Short: "Print up's kubeconfig for a client at another address",
 		Long: `Print a kubeconfig with its credentials inline, and its server replaced by --server.
 
 A container cannot know on which port it was published, so this is how its kubeconfig gets
 out. The one that "up" writes verifies TLS under any host name and port.`,
-		Example: `  docker exec gc envtest-gc kubeconfig --kubeconfig /dev/shm/kubeconfig --server "$(docker port gc 6443)"`,
+		Example: `  docker exec gc envtest-gc kubeconfig --server "$(docker port gc 6443)"`,
 		Args:    atMostArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			config, err := loadCurrentContext(path)
+			config, err := loadCurrentContext(cmd)
 			if err != nil {
 				return err
 			}
@@ -41,26 +40,23 @@ out. The one that "up" writes verifies TLS under any host name and port.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&path, "kubeconfig", "", "the `path` of the kubeconfig that up wrote (required)")
+	addUpKubeconfigFlag(cmd)
 	cmd.Flags().StringVar(&server, "server", "", "the `address` at which the client reaches the server, as HOST:PORT or https://HOST:PORT")
 	return cmd
 }
 
-func loadCurrentContext(path string) (*api.Config, error) {
-	if path == "" {
-		return nil, errors.New(`--kubeconfig is required: name the file that "envtest-gc up" wrote`)
+func loadCurrentContext(cmd *cobra.Command) (*api.Config, error) {
+	k, err := chosenKubeconfig(cmd)
+	if err != nil {
+		return nil, err
 	}
-	config, err := clientcmd.LoadFromFile(path)
-	if err == nil {
-		err = api.MinifyConfig(config)
-	}
-	if err == nil {
-		err = api.FlattenConfig(config)
+	if err = api.MinifyConfig(k.Config); err == nil {
+		err = api.FlattenConfig(k.Config)
 	}
 	if err != nil {
-		return nil, fmt.Errorf(`cannot use the kubeconfig %q (%w): name the file that "envtest-gc up" wrote, once the cluster is ready`, path, err)
+		return nil, k.unusable(err)
 	}
-	return config, nil
+	return k.Config, nil
 }
 
 func serverURL(address string) (string, error) {

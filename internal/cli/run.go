@@ -65,7 +65,7 @@ gone for good, and with 1 on any other error.`,
 	// The library sets the variable, which an older binary ignores.
 	cmd.Flags().StringVar(&options.EtcdURL, "etcd-url", os.Getenv("ENVTEST_GC_ETCD_URL"),
 		"the `URL` of the server's etcd, whose keys it reads to settle sooner (default: $ENVTEST_GC_ETCD_URL)")
-	kubeconfig := addKubeconfigFlag(cmd.Flags())
+	path := addKubeconfigFlag(cmd.Flags())
 	verbosity := addVerbosityFlag(cmd.Flags())
 	exitOnStdinClose := cmd.Flags().Bool("exit-on-stdin-close", false,
 		`exit when standard input closes, so as to die with the parent; end a kubeconfig there with a line "`+endOfKubeconfig+`"`)
@@ -75,7 +75,11 @@ gone for good, and with 1 on any other error.`,
 		if err := options.Validate(); err != nil {
 			return err
 		}
-		config, _, err := loadKubeconfig(*kubeconfig, cmd.InOrStdin())
+		kubeconfig, err := readKubeconfig(*path, cmd.InOrStdin())
+		if err != nil {
+			return err
+		}
+		config, _, err := kubeconfig.server()
 		if err != nil {
 			return err
 		}

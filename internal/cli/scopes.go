@@ -17,9 +17,9 @@ import (
 
 func newScopeCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "scope [-n NAMESPACE]... --kubeconfig FILE",
+		Use:     "scope [-n NAMESPACE]...",
 		Short:   "Print a mark that stands for whatever is created from now on",
-		Example: `  mark=$(envtest-gc scope --kubeconfig "$KUBECONFIG")`,
+		Example: `  mark=$(envtest-gc scope)`,
 	}
 	namespaces := cmd.Flags().StringSliceP("namespace", "n", nil, "keep the scope to this namespace; may be repeated (default: the whole cluster)")
 	return newCall(http.MethodPost, "/scope", func([]string, string) (url.Values, error) {
@@ -49,14 +49,14 @@ func newScopedCall(route string, required bool, cmd *cobra.Command, flags ...str
 
 func newSettleCommand() *cobra.Command {
 	return newScopedCall("/settle", false, &cobra.Command{
-		Use:   "settle [--scope MARK] --kubeconfig FILE",
+		Use:   "settle [--scope MARK]",
 		Short: "Wait until the sidecar has done all that follows from earlier writes",
 	})
 }
 
 func newResetCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "reset --scope MARK --kubeconfig FILE",
+		Use:   "reset --scope MARK",
 		Short: "Remove all that is left of a scope, whatever stands in the way",
 	}
 	cmd.Flags().Duration("grace", scope.DefaultGrace, "how long a reconciler that shows no progress gets to remove its finalizers")
@@ -65,7 +65,7 @@ func newResetCommand() *cobra.Command {
 
 func newLeaksCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "leaks --scope MARK --kubeconfig FILE",
+		Use:   "leaks --scope MARK",
 		Short: "Settle, list what is left of a scope, and fail if anything is",
 	}
 	output := cmd.Flags().StringP("output", "o", "text", "format: text or json")

@@ -184,6 +184,27 @@ var causes = map[string]func(*Fixture) *Object{
 		f.Delete(root, Background)
 		return leaf
 	},
+	"went in the foreground": func(f *Fixture) *Object {
+		owner := f.Create(ConfigMap, "owner")
+		f.Create(Secret, "child", OwnedBy(owner))
+		return deleted(f, owner, Foreground)
+	},
+	"went in its owners foreground": func(f *Fixture) *Object {
+		root := f.Create(ConfigMap, "root")
+		middle := f.Create(ConfigMap, "middle", OwnedBy(root))
+		f.Create(Secret, "leaf", OwnedBy(middle))
+		f.Settle()
+		f.Delete(root, Foreground)
+		return middle
+	},
+	"went as a namespace": func(f *Fixture) *Object {
+		return deleted(f, f.Namespace, Background)
+	},
+	"went as an orphan": func(f *Fixture) *Object {
+		pod := orphanedByDefault(Job)(f)
+		f.Settle()
+		return deleted(f, pod, Background)
+	},
 	"went for another UID": func(f *Fixture) *Object {
 		return f.Create(Secret, "child", Referring(withOtherUID(f.Create(ConfigMap, "owner"))))
 	},
@@ -314,7 +335,7 @@ func TestKindsAreNamedAsInKubectl(t *testing.T) {
 		f.Expect(Command(t, explain(kind, "x")...).Success()).To(HavePrefix("Widget "), kind)
 	}
 	expectRefusal(f, `"widget" is ambiguous: say widgets.`+group+` or widgets.`, explain("widget/x")...)
-	expectRefusal(f, `no kind "gadget": see "kubectl api-resources"`, explain("gadget/x")...)
+	expectRefusal(f, `no kind "gadget": check its spelling`, explain("gadget/x")...)
 	expectRefusal(f, `Deployment .*/y does not exist, and the sidecar has no record`, explain("deploy/y")...)
 	expectRefusal(f, `events are not subject to garbage collection`, explain("event/x")...)
 	expectRefusal(f, `"x" does not name an object: write KIND/NAME`, explain("x")...)

@@ -37,6 +37,7 @@ const (
 	causePaused          Cause = "paused"
 	causeControllerOff   Cause = "controller-off"
 	causePending         Cause = "pending"
+	causeGone            Cause = "gone"
 	causeCycle           Cause = "cycle"
 	causeRepeated        Cause = "repeated"
 	causeSkipped         Cause = "skipped"
@@ -48,6 +49,8 @@ type Finding struct {
 	Cause   Cause       `json:"cause"`
 	Message string      `json:"message"`
 	Advice  string      `json:"advice,omitempty"`
+	// Command has the arguments with which envtest-gc would end the wait, if there are any.
+	Command []string `json:"command,omitempty"`
 	// Time is when the sidecar acted, for a finding from its history.
 	Time    time.Time `json:"time,omitzero"`
 	Because []Finding `json:"because,omitempty"`
@@ -62,18 +65,30 @@ type Answer struct {
 	Omitted int `json:"omitted,omitempty"`
 }
 
-// String draws the answer for a terminal.
-func (a Answer) String() string {
+// Speller turns a finding's Command into a line for its reader's shell, or into "" if none would work.
+type Speller func(args []string) string
+
+// String is Text for a reader whose shell has no known way to this sidecar.
+func (a Answer) String() string { return a.Text(func([]string) string { return "" }) }
+
+// Text draws the answer for a terminal.
+func (a Answer) Text(spell Speller) string {
 	if len(a.Findings) == 0 {
 		return "Nothing is stuck.\n"
 	}
-	return drawTrees(nodes(a.Findings, a.Omitted))
+	return drawTrees(nodes(a.Findings, a.Omitted, spell))
 }
 
-func nodes(findings []Finding, omitted int) []treeNode {
+func nodes(findings []Finding, omitted int, spell Speller) []treeNode {
 	var result []treeNode
 	for _, f := range findings {
-		result = append(result, treeNode{line: f.Message, note: f.Advice, children: nodes(f.Because, f.Omitted)})
+		n := treeNode{line: f.Message, note: f.Advice, children: nodes(f.Because, f.Omitted, spell)}
+		if f.Command != nil {
+			if line := spell(f.Command); line != "" {
+				n.note += ` Or run "` + line + `".`
+			}
+		}
+		result = append(result, n)
 	}
 	if omitted > 0 {
 		result = append(result, more(omitted))

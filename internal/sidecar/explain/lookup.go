@@ -87,7 +87,7 @@ func resolveKind(resources []*discovery.Resource, typed string) (*discovery.Reso
 	}
 	switch {
 	case len(matches) == 0:
-		return nil, fmt.Errorf(`the server has no kind %q: see "kubectl api-resources" for those it has`, typed)
+		return nil, fmt.Errorf("the server has no kind %q: check its spelling, and that its CRD is installed", typed)
 	case len(matches) == 1, matches[0].CRD == "" && !matches[0].Aggregated: // As in kubectl, a built-in kind wins.
 		return matches[0], nil
 	}

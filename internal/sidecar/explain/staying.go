@@ -98,7 +98,7 @@ func (e *explainer) recreatedFor(o *mirror.Object, owner ownership.Owner) []Find
 		"Does a reconciler re-create it? It should create nothing for an owner that has a deletionTimestamp.")
 	for _, a := range slices.Backward(e.History) {
 		if a.Object.SameName(o.Ref()) && a.Object.UID != o.UID {
-			f.Because = e.history(a.Object.UID)
+			f.Because = e.lastHistory(a.Object)
 			break
 		}
 	}

@@ -111,14 +111,23 @@ func (e *explainer) jobWait(o *mirror.Object, job *batchv1.Job) Finding {
 	}
 	f := e.workloadWait(o, workload{tended: job.Status.Active > 0, short: job.Status.Active == 0 && ptr.Deref(job.Spec.Parallelism, 1) > 0})
 	if f.Cause == causePods && !slices.ContainsFunc(f.Because, func(pod Finding) bool { return pod.Cause != causeUnfinished || pod.Advice == badAnnotationAdvice }) {
-		return about(o, causeUnfinished, " waits for "+object.Count(len(f.Because)+f.Omitted, "Pod")+" to finish", adviceToFinish(o, "its Pod template"))
+		return e.unfinished(o, " waits for "+object.Count(len(f.Because)+f.Omitted, "Pod")+" to finish", "annotate its Pods or a new Job's template")
 	}
 	return f
 }
 
-func adviceToFinish(o *mirror.Object, annotated string) string {
-	return fmt.Sprintf(`No Pod ends by itself. Call Finish, run "envtest-gc finish %s/%s -n %s", annotate %s with %s, or start the sidecar with --finish-pods.`,
-		strings.ToLower(o.Resource.Kind), object.Text(o.Name), o.Namespace, annotated, node.ExitCodeAnnotation)
+// unfinished is the finding for a Pod or a Job that only waits to be told to end.
+func (e *explainer) unfinished(o *mirror.Object, statement, annotate string) Finding {
+	f := about(o, causeUnfinished, statement, "No Pod ends by itself. Call Finish, "+annotate+" with "+node.ExitCodeAnnotation+", or start the sidecar with --finish-pods.")
+	switch {
+	case !e.isOn(controllers.Node):
+		return e.due(o, statement, controllers.Node)
+	case o.Is(jobs) && !e.isOn(controllers.Job):
+		return e.due(o, statement, controllers.Job)
+	case !e.Paused:
+		f.Command = []string{"finish", strings.ToLower(o.Resource.Kind) + "/" + o.Name, "-n", o.Namespace}
+	}
+	return f
 }
 
 const badAnnotationAdvice = "Set it to a number from 0 to 255, or to none."
@@ -134,7 +143,7 @@ func (e *explainer) podWait(o *mirror.Object, pod *corev1.Pod) Finding {
 		if _, err := node.AnnotatedExitCode(pod, nil); err != nil {
 			return about(o, causeUnfinished, " runs on, since its annotation "+node.ExitCodeAnnotation+" is no exit code", badAnnotationAdvice)
 		}
-		return about(o, causeUnfinished, " runs until it is finished", adviceToFinish(o, "it"))
+		return e.unfinished(o, " runs until it is finished", "annotate it")
 	}
 	if ready := podutil.GetPodReadyCondition(pod.Status); ready != nil && ready.Reason == node.GatesNotReady {
 		return about(o, causeReadinessGate, " is not ready: "+object.Text(ready.Message), "Set that condition in its status.")
