@@ -43,13 +43,13 @@ func (u *user) noteRealProcesses() pidFiles {
 	return u.noteProcesses(`exec "$KUBEBUILDER_ASSETS/etcd" "$@"`, `exec "$KUBEBUILDER_ASSETS/kube-apiserver" "$@"`)
 }
 
-func (u *user) signal(pids pidFiles, name string, signal syscall.Signal) {
+func (u *user) kill(pids pidFiles, name string) {
 	u.t.Helper()
 	written, err := os.ReadFile(filepath.Join(string(pids), name+".pid"))
 	u.Expect(err).NotTo(HaveOccurred())
 	pid, err := strconv.Atoi(strings.TrimSpace(string(written)))
 	u.Expect(err).NotTo(HaveOccurred())
-	u.Expect(syscall.Kill(pid, signal)).To(Succeed())
+	u.Expect(syscall.Kill(pid, syscall.SIGKILL)).To(Succeed())
 }
 
 // removeLog removes the log that wrap's report names.
@@ -74,7 +74,7 @@ func TestADeathUnderWrapEndsTheSuiteAndIsNamed(t *testing.T) {
 			pids := u.noteProcesses(forever, "echo started; "+forever)
 			wrap := u.start(u.command(binary, "wrap", "--", "sh", "-c", "exec 2>/dev/null; trap 'exit 0' TERM; "+startFakes+forever))
 
-			u.signal(pids, victim, syscall.SIGKILL)
+			u.kill(pids, victim)
 
 			got := wrap.wait()
 			u.Expect(got).To(And(HaveField("Status", 1), HaveField("Stderr", HavePrefix("envtest-gc: error: "+message))))
@@ -98,7 +98,7 @@ func TestADeathUnderPrintedVariablesEndsTheSuiteAndIsNamed(t *testing.T) {
 			_, log, _ := strings.Cut(strings.TrimSpace(variables.Stderr), "log to ")
 			suite := u.start(u.command("sh", "-c", variables.Stdout+startFakes+forever))
 
-			u.signal(pids, victim, syscall.SIGKILL)
+			u.kill(pids, victim)
 
 			stderr := suite.wait().Stderr
 			u.Expect(suite.ProcessState.String()).To(Equal("signal: terminated"))
@@ -131,7 +131,7 @@ func TestUpEndsItsCommandWhenTheServerDies(t *testing.T) {
 	pids := u.noteRealProcesses()
 	up := u.start(u.command(binary, "up", "--server-timeout=2m", "--", "sh", "-c", "exec 2>/dev/null; trap 'exit 0' TERM; echo started; "+forever))
 
-	u.signal(pids, "kube-apiserver", syscall.SIGKILL)
+	u.kill(pids, "kube-apiserver")
 
 	u.Expect(up.wait()).To(beRefusal("kube-apiserver died (signal: killed)"))
 	u.expectNothingLeft()

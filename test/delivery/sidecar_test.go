@@ -5,7 +5,6 @@ package delivery
 import (
 	"os"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -33,7 +32,7 @@ func TestWrapWaitsForASlowServerAndFailsWhenItsSidecarIsKilled(t *testing.T) {
 	s := u.startSuite([]string{binary, "wrap", "--server-timeout=1s", "--"})
 	u.awaitSidecar(s)
 
-	u.signal(pids, "sidecar", syscall.SIGKILL)
+	u.kill(pids, "sidecar")
 
 	u.Expect(s.wait()).To(And(HaveField("Status", terminated), HaveField("Stderr", MatchRegexp(`^envtest-gc: error: a sidecar died .* \[delivery:\d+\]\n`))))
 }

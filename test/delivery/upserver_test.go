@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -34,7 +33,7 @@ func TestUpWithServerFlagsAndAWebhookOnTheHostUntilEtcdDies(t *testing.T) {
 		"--apiserver-arg=--service-cluster-ip-range=203.0.113.0/24",
 		"--apiserver-arg=--authorization-mode=Node,RBAC"))
 	defer func() {
-		u.signal(pids, "etcd", syscall.SIGKILL)
+		u.kill(pids, "etcd")
 		u.Expect(up.wait()).To(And(HaveField("Status", 1), HaveField("Stderr", ContainSubstring("envtest-gc: etcd died (signal: killed)"))))
 		u.expectNothingLeft()
 	}()

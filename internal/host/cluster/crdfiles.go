@@ -107,9 +107,9 @@ func (s *crdSet) warnIfItHoldsMore(path string) {
 		holdsMore(path, path)
 		return
 	}
-	_ = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.IsDir() {
-			return nil //nolint:nilerr // See above.
+	_ = fs.WalkDir(os.DirFS(path), ".", func(name string, entry fs.DirEntry, _ error) error {
+		if entry == nil || !entry.IsDir() {
+			return nil
 		}
 		if name != "." && isHidden(entry.Name()) {
 			return fs.SkipDir

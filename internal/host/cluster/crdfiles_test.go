@@ -49,6 +49,8 @@ func TestFilesAsPeopleKeepThemGiveTheSameCRD(t *testing.T) {
 	for name, contents := range map[string]files{
 		"several documents": {"a.yaml": documents},
 		"CRLF and a BOM":    {"a.YML": "\ufeff" + strings.ReplaceAll(documents, "\n", "\r\n")},
+		"CR alone":          {"a.yaml": strings.ReplaceAll(documents, "\n", "\r")},
+		"an end marker":     {"a.yaml": "kind: Namespace\n...\n" + clean + "...\n"},
 		"UTF-16":            {"a.yaml": asUTF16},
 		"JSON":              {"a.json": string(asJSON)},
 		"kubectl get": {"a.json": `{"kind": "List", "items": [` +

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -21,11 +22,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/object"
 )
 
-const (
-	crdKind = "CustomResourceDefinition"
-	// jsonLookahead is how far the decoder looks for a first brace.
-	jsonLookahead = 4096
-)
+const crdKind = "CustomResourceDefinition"
 
 // manifest is what one file says about CRDs.
 type manifest struct {
@@ -35,14 +32,25 @@ type manifest struct {
 	unknownFields []string
 }
 
+// The decoder splits a file only at "---" after a line feed, and would drop the documents that follow
+// YAML's other line end, or its other marker.
+var (
+	lineEnds    = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	documentEnd = regexp.MustCompile(`(?m)^\.\.\.[ \t]*$`)
+)
+
 func readManifest(path string) (manifest, error) {
-	file, err := os.Open(path)
+	content, err := os.ReadFile(path)
 	if err != nil {
 		return manifest{}, errors.Unwrap(err)
 	}
-	defer func() { _ = file.Close() }()
 	// As kubectl reads a manifest.
-	decoder := yaml.NewYAMLOrJSONDecoder(transform.NewReader(file, unicode.BOMOverride(unicode.UTF8.NewDecoder())), jsonLookahead)
+	text, _, err := transform.String(unicode.BOMOverride(unicode.UTF8.NewDecoder()), string(content))
+	if err != nil {
+		return manifest{}, err
+	}
+	text = documentEnd.ReplaceAllString(lineEnds.Replace(text), "---")
+	decoder := yaml.NewYAMLOrJSONDecoder(strings.NewReader(text), len(text))
 
 	var m manifest
 	for number := 1; ; number++ {
