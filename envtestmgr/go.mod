@@ -1,6 +1,6 @@
 module github.com/envtest-gc/envtest-gc/envtestmgr
 
-go 1.24.0
+go 1.26.0
 
 require (
 	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226110814-634d6b0838cf

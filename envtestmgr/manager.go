@@ -25,7 +25,11 @@ type Manager struct {
 	origin string // the call of New
 	lock   string // names its leader election, if it has one
 
+	ended chan struct{}
+	err   error // what Start returned
+
 	// These are under the group's lock.
+	cancel      context.CancelFunc
 	phase       phase
 	elected     bool
 	controllers []*queue
@@ -61,7 +65,7 @@ func New(gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options) (*Man
 	}
 
 	_, file, line, _ := runtime.Caller(1)
-	m := &Manager{group: g, origin: fmt.Sprintf("%s:%d", file, line), lock: lockOf(options)}
+	m := &Manager{group: g, origin: fmt.Sprintf("%s:%d", file, line), lock: lockOf(options), ended: make(chan struct{})}
 	options.NewCache = m.followCaches(options.NewCache)
 	cfg = rest.CopyConfig(cfg)
 	cfg.Wrap(g.countingRequests)
@@ -132,20 +136,25 @@ func (m *Manager) checkCache(r manager.Runnable) error {
 // Start runs the manager until ctx ends, as any manager's Start does. Once it
 // has returned, Settle no longer waits for this manager.
 func (m *Manager) Start(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	g, again := m.group, false
 	g.update(func() {
-		again = m.phase != made
-		m.phase = max(m.phase, starting)
+		if again = m.phase != made; !again {
+			m.phase, m.cancel = starting, cancel
+		}
 	})
 	if again {
 		return errors.New("manager already started")
 	}
+	defer close(m.ended)
 	defer g.update(func() {
 		m.phase = stopping
 		g.managers = without(g.managers, m)
 	})
 	defer context.AfterFunc(ctx, func() { g.update(func() { m.phase = stopping }) })()
-	return m.Manager.Start(ctx)
+	m.err = m.Manager.Start(ctx)
+	return m.err
 }
 
 // startSignal is run once the manager's caches have started.
