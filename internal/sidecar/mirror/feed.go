@@ -62,26 +62,15 @@ func (m *Mirror) startFeed(resource *discovery.Resource) {
 		cancel()
 	}
 	m.feeds[key], m.state.kinds[key] = f, f.kind
-
-	// First lists begin in the order in which their feeds were started.
-	previous, begun := m.lastBegun, make(chan struct{})
-	m.lastBegun = begun
-	m.running.Go(func() {
-		begin := sync.OnceFunc(func() { close(begun) })
-		defer begin()
-		if previous != nil {
-			<-previous
-		}
-		m.runFeed(ctx, f, begin)
-	})
+	m.running.Go(func() { m.runFeed(ctx, f) })
 }
 
-func (m *Mirror) runFeed(ctx context.Context, f *feed, onList func()) {
+func (m *Mirror) runFeed(ctx context.Context, f *feed) {
 	watches.Inc()
 	defer watches.Dec()
 	backoff, mustList := feedBackoff, true
 	for {
-		if !mustList || m.list(ctx, f, f.stream, func() bool { onList(); return true }) {
+		if !mustList || m.list(ctx, f, f.stream, func() bool { return true }) {
 			started := time.Now()
 			err := m.watch(ctx, f)
 			// A watch goes on from where it was cut, or where a starting cache refused it.

@@ -18,13 +18,6 @@ var definitions = []*discovery.Resource{
 	{APIResource: metav1.APIResource{Group: CRDs.Group, Version: "v1", Name: CRDs.Resource, Kind: "CustomResourceDefinition"}},
 }
 
-// commonDependents are the kinds that operators most often own. They are listed
-// first, since the collector starts on each kind as it comes in.
-var commonDependents = []schema.GroupResource{
-	{Resource: "configmaps"}, {Resource: "secrets"}, {Resource: "services"}, {Resource: "serviceaccounts"}, Pods,
-	{Group: "apps", Resource: "deployments"}, {Group: "apps", Resource: "statefulsets"}, {Group: "batch", Resource: "jobs"},
-}
-
 func isDefinition(resource schema.GroupResource) bool {
 	return resource == CRDs || resource == APIServices
 }
@@ -87,16 +80,10 @@ func (m *Mirror) followDiscovery() {
 			m.dropFeed(f, &change)
 		}
 	}
-	start := func(r *discovery.Resource) {
-		if r != nil && m.feeds[r.GroupResource()] == nil && watchable(r) {
+	for _, r := range snapshot.Resources() {
+		if m.feeds[r.GroupResource()] == nil && watchable(r) {
 			m.startFeed(r)
 		}
-	}
-	for _, resource := range commonDependents {
-		start(served[resource])
-	}
-	for _, r := range snapshot.Resources() {
-		start(r)
 	}
 	m.notifyKinds(change)
 	// Last, since this lets the others go on without them.

@@ -69,7 +69,6 @@ type Mirror struct {
 	state     State
 	feeds     map[schema.GroupResource]*feed
 	typed     map[schema.GroupResource]Trim // the kinds that informers have asked for
-	lastBegun chan struct{}                 // closed when the newest feed begins its first list
 	observers []*Observer
 	catchUps  catchUps
 	// recoveries counts the times that a kind could be listed again.
