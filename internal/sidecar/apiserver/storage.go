@@ -16,6 +16,12 @@ import (
 // unusedName is a namespace, and an Event in it, that nobody makes.
 const unusedName = "envtest-gc"
 
+// ParseRevision returns the etcd revision that one of this server's resource versions stands for.
+// An aggregated API's stand for none.
+func ParseRevision(resourceVersion string) (uint64, error) {
+	return strconv.ParseUint(resourceVersion, 10, 64)
+}
+
 // CheckEventsUncached fails if Events have a watch cache, since catching up takes etcd's revision
 // from them.
 //
@@ -36,7 +42,7 @@ func (c *Connection) Revision(ctx context.Context) uint64 {
 	if err != nil {
 		return 0
 	}
-	revision, _ := strconv.ParseUint(list.ResourceVersion, 10, 64)
+	revision, _ := ParseRevision(list.ResourceVersion)
 	return revision
 }
 

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"path"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 )
 
 // creations follows the objects that the controllers create into an informer.
@@ -72,7 +73,7 @@ func (c creator) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (s *Informers) wrote(o metav1.Object) {
-	revision, _ := strconv.ParseUint(o.GetResourceVersion(), 10, 64) // A built-in object's is a number.
+	revision, _ := apiserver.ParseRevision(o.GetResourceVersion()) // A built-in object's is a number.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.written = max(s.written, revision)
@@ -119,7 +120,7 @@ func (i *informer) listed(revision uint64) {
 
 // showMissed leaves the store alone, since that may hold a successor of o's name.
 func (i *informer) showMissed(o metav1.Object) {
-	if revision, err := strconv.ParseUint(o.GetResourceVersion(), 10, 64); err == nil && revision <= i.creations.listedAt {
+	if revision, err := apiserver.ParseRevision(o.GetResourceVersion()); err == nil && revision <= i.creations.listedAt {
 		delete(i.creations.awaited, o.GetUID())
 		i.each(func(h cache.ResourceEventHandler) { h.OnAdd(o, false) })
 		i.each(func(h cache.ResourceEventHandler) { h.OnDelete(o) })

@@ -2,13 +2,13 @@ package mirror
 
 import (
 	"slices"
-	"strconv"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -81,6 +81,6 @@ func RevisionOf(resource *discovery.Resource, resourceVersion string) uint64 {
 	if resource.Aggregated {
 		return 0
 	}
-	revision, _ := strconv.ParseUint(resourceVersion, 10, 64)
+	revision, _ := apiserver.ParseRevision(resourceVersion)
 	return revision
 }

@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	apiregistrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/pkg/discovery"
 )
 
@@ -68,7 +69,7 @@ func (s *source) revision(ctx context.Context) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	return strconv.ParseUint(list.ResourceVersion, 10, 64)
+	return apiserver.ParseRevision(list.ResourceVersion)
 }
 
 // stream is the way in which one resource is read.

@@ -2,13 +2,13 @@ package namespaces
 
 import (
 	"context"
-	"strconv"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
@@ -31,7 +31,7 @@ func (n *namespaceClient) Get(ctx context.Context, name string, options metav1.G
 	if err != nil {
 		return namespace, err
 	}
-	revision, err := strconv.ParseUint(namespace.ResourceVersion, 10, 64)
+	revision, err := apiserver.ParseRevision(namespace.ResourceVersion)
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (c *Controller) eventlessAt(ctx context.Context, namespace string) uint64 {
 	if err != nil || len(events.Items) > 0 {
 		return 0
 	}
-	revision, _ := strconv.ParseUint(events.ResourceVersion, 10, 64)
+	revision, _ := apiserver.ParseRevision(events.ResourceVersion)
 	return revision
 }
 
