@@ -1,0 +1,58 @@
+// Package api stops compiling when a change would break a program that follows
+// a released manual. It has each name that those pages show, and no other.
+package api
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/onsi/gomega"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestgc/settling"
+	"github.com/envtest-gc/envtest-gc/envtestmgr"
+)
+
+var (
+	_ func(context.Context, *envtest.Environment, ...envtestgc.Option) (*envtestgc.Sidecar, error) = envtestgc.Start
+	_ func(context.Context, *rest.Config, ...envtestgc.Option) (*envtestgc.Sidecar, error)         = envtestgc.StartForConfig
+
+	_ func(...string) envtestgc.Option = envtestgc.WithControllers
+	_ func(io.Writer) envtestgc.Option = envtestgc.WithOutput
+
+	_ = []error{envtestgc.ErrExistingCluster, envtestgc.ErrObstructed, envtestgc.ErrPaused}
+
+	_ envtestgc.GraphFormat = envtestgc.GraphText
+	_ fmt.Stringer          = envtestgc.Leak{}
+
+	_ func(gomega.Gomega, *envtestgc.Sidecar) gomega.Gomega = settling.Gomega
+
+	_ func(*envtestgc.Sidecar, *rest.Config, manager.Options) (*envtestmgr.Manager, error) = envtestmgr.New
+)
+
+var _ interface {
+	Stop() error
+	Settle(context.Context) error
+	Pause(context.Context) error
+	Resume(context.Context) error
+	Scope(context.Context, ...string) (*envtestgc.Scope, error)
+	Explain(context.Context, client.Object) (string, error)
+	Graph(context.Context, client.Object, envtestgc.GraphFormat) (string, error)
+	Finish(context.Context, client.Object, int32) error
+} = (*envtestgc.Sidecar)(nil)
+
+var _ interface {
+	Settle(context.Context) error
+	Leaks(context.Context) ([]envtestgc.Leak, error)
+	Reset(context.Context) error
+} = (*envtestgc.Scope)(nil)
+
+var _ interface {
+	manager.Manager
+	FireTimers()
+} = (*envtestmgr.Manager)(nil)
