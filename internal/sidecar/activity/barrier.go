@@ -77,6 +77,7 @@ func (t *Tracker) Barrier(ctx context.Context, foreign func(Subject) bool) error
 	err := t.until(ctx, func() bool {
 		return !slices.ContainsFunc(begun, func(w *work) bool { return t.begun[w] && w.tracker.isUnder(t) })
 	})
+	// With one order for both passes, work may also come back to the queue that it left.
 	for pass := 0; pass < 2 && err == nil; pass++ {
 		t.mu.Lock()
 		queues := t.allQueues()
@@ -192,7 +193,10 @@ func (t *Tracker) isUnder(ancestor *Tracker) bool {
 }
 
 func (t *Tracker) allQueues() []*queue {
-	queues := slices.Collect(maps.Values(t.queues))
+	var queues []*queue
+	for _, name := range slices.Sorted(maps.Keys(t.queues)) {
+		queues = append(queues, t.queues[name])
+	}
 	for _, child := range t.children {
 		queues = append(queues, child.allQueues()...)
 	}

@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -69,7 +70,8 @@ func buildBinder(ctx context.Context, e Env) (Runner, error) {
 				}
 			}
 		}
-		return err
+		// A volume can hand on to its claim with no request, and a barrier follows one such step.
+		return cmp.Or(err, e.Work.Flush(ctx, volumeQueue.Name))
 	})
 	loop.OnChange(e.claims().informer, func(metav1.Object) { followUps.Add(claimQueue) })
 	loop.OnChange(e.volumes().informer, func(metav1.Object) { followUps.Add(volumeQueue) })

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
@@ -31,10 +32,12 @@ func (x wholeCluster) catchUp(ctx context.Context) error   { return x.e.Mirror.S
 func (x wholeCluster) idle(ctx context.Context) error      { return x.e.work.Idle(ctx) }
 func (x wholeCluster) changes() uint64                     { return x.e.outcomes.Changes() }
 
-// maxBarriers covers the longest chain of work that reads and does not write: the
-// look-up of an absent owner, then of a waiting one, then of its dependent.
-// Without a bound, the retries that neighbours ask for could keep it going.
-const maxBarriers = 4
+const (
+	// barriersPerAttempt is enough for most scopes to come to rest with no hold on retries.
+	barriersPerAttempt = 4
+	// A hold grows until it outlasts the slowest request.
+	shortestHold, longestHold = 250 * time.Millisecond, time.Minute
+)
 
 // someNamespaces is the extent of a scope that has namespaces.
 type someNamespaces struct {
@@ -42,6 +45,7 @@ type someNamespaces struct {
 	of                scope.Scope
 	reach             *scope.Reach
 	requests, changed atomic.Uint64
+	hold              time.Duration // for how long an attempt holds retries back
 }
 
 func (e *Engine) followNamespaces(s scope.Scope) (x *someNamespaces, stop func()) {
@@ -74,12 +78,36 @@ func (x *someNamespaces) catchUp(ctx context.Context) error {
 	return err
 }
 
+// idle returns only after a barrier during which no request was within reach.
+// Any request can hand work on, and a chain of reads has no bound: the collector
+// follows objects that it finds gone to any depth.
+//
+// Reads that go on with no write are most likely retries that neighbours ask
+// for, so it holds those back. A hold has a limit, since it delays the neighbours.
 func (x *someNamespaces) idle(ctx context.Context) error {
-	for range maxBarriers {
-		before := x.requests.Load()
-		if err := x.e.work.Barrier(ctx, func(s activity.Subject) bool { return !x.reach.Awaits(s) }); err != nil || x.requests.Load() == before {
+	for {
+		before := x.changes()
+		if quiet, err := x.attemptIdle(ctx); quiet || err != nil {
 			return err
 		}
+		if x.changes() == before {
+			x.hold = min(max(4*x.hold, shortestHold), longestHold)
+		} else {
+			x.hold = 0
+		}
 	}
-	return nil
+}
+
+func (x *someNamespaces) attemptIdle(ctx context.Context) (quiet bool, err error) {
+	if x.hold > 0 {
+		held, release := context.WithTimeout(ctx, x.hold)
+		defer release()
+		x.e.settles.retryHolds.add(held)
+	}
+	for i := 0; i < barriersPerAttempt && !quiet && err == nil; i++ {
+		before := x.requests.Load()
+		err = x.e.work.Barrier(ctx, func(s activity.Subject) bool { return !x.reach.Awaits(s) })
+		quiet = x.requests.Load() == before
+	}
+	return quiet, err
 }

@@ -40,8 +40,9 @@ var transientBackoff = wait.Backoff{Duration: time.Millisecond, Factor: 2, Steps
 
 // retriesLeftToSettle stops all other retries while Settle runs. It needs an idle
 // instant, which refusals that are slow or many would otherwise never leave.
+// So does a scope's hold.
 func (e *Engine) retriesLeftToSettle() bool {
-	return e.settles.running.Load()
+	return e.settles.running.Load() || len(e.settles.retryHolds.current()) > 0
 }
 
 // retryNow queues all the work that may have failed.
@@ -81,6 +82,9 @@ func (e *Engine) retryInBackground() {
 // retryPass gives all waiting work one more try, and forgets the failures up to
 // failedBy that have not recurred.
 func (e *Engine) retryPass(ctx context.Context, failedBy time.Time, x extent) error {
+	if err := e.settles.retryHolds.await(ctx); err != nil {
+		return err
+	}
 	e.retryNow()
 	if err := x.idle(ctx); err != nil {
 		return err
@@ -90,13 +94,14 @@ func (e *Engine) retryPass(ctx context.Context, failedBy time.Time, x extent) er
 }
 
 // retryForSettle tries all waiting work again, and follows up what that
-// changes, until none is left or some is refused.
-func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent) error {
+// changes, until none is left or some is refused. Others retry too, at any
+// time, so it follows up every change beyond those that have been seen.
+func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent, seen uint64) (err error) {
 	failing := func() []requests.Failure {
 		return slices.DeleteFunc(e.outcomes.Failures(), func(f requests.Failure) bool { return !x.covers(f.Request) })
 	}
 	for backoff := transientBackoff; e.generation.Load() == g && !e.Paused.Load(); {
-		failedBy, before := time.Now(), x.changes()
+		failedBy := time.Now()
 		if len(failing()) > 0 { // Let the latest of them reach its timer.
 			if err := x.idle(ctx); err != nil {
 				return err
@@ -105,13 +110,16 @@ func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent) er
 		if err := e.retryPass(ctx, failedBy, x); err != nil {
 			return err
 		}
-		changed := x.changes() != before
+		// In this order, a failure that ends meanwhile shows in one of the two.
+		failures := failing()
+		changed := x.changes() != seen
 		if changed {
-			if err := converge(ctx, x); err != nil {
+			if seen, err = converge(ctx, x); err != nil {
 				return err
 			}
+			failures = failing()
 		}
-		switch failures := failing(); {
+		switch {
 		case slices.ContainsFunc(failures, lasting):
 			return ErrObstructed
 		case len(failures) > 0:

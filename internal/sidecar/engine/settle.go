@@ -30,6 +30,8 @@ type settles struct {
 	// These belong to whoever has the turn.
 	finished uint64
 	result   error
+
+	retryHolds retryHolds
 }
 
 // Settle returns once all that follows from earlier writes has been done.
@@ -67,10 +69,11 @@ func (e *Engine) settle(ctx context.Context, x extent) error {
 
 func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) error {
 	x.retryUnlistable(ctx)
-	if err := converge(ctx, x); err != nil {
+	seen, err := converge(ctx, x)
+	if err != nil {
 		return err
 	}
-	if err := e.retryForSettle(ctx, g, x); err != nil {
+	if err := e.retryForSettle(ctx, g, x, seen); err != nil {
 		return err
 	}
 	if x.scope().Blind(ctx) || e.awaitsUnavailableAPI(x.scope().Mark) {
@@ -82,20 +85,21 @@ func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) 
 // converge returns when the controllers have seen every write, their own
 // included, and have found nothing more to write. Work that just reads does
 // not start another round, so writes that give them nothing to write cannot starve it.
-func converge(ctx context.Context, x extent) error {
+// It returns the count of changes that they have seen.
+func converge(ctx context.Context, x extent) (seen uint64, err error) {
 	if err := x.idle(ctx); err != nil {
-		return err
+		return 0, err
 	}
 	for {
-		before := x.changes()
+		seen = x.changes()
 		if err := x.catchUp(ctx); err != nil {
-			return err
+			return 0, err
 		}
 		if err := x.idle(ctx); err != nil {
-			return err
+			return 0, err
 		}
-		if x.changes() == before {
-			return nil
+		if x.changes() == seen {
+			return seen, nil
 		}
 	}
 }

@@ -41,11 +41,12 @@ func TestAFailedWriteIsJudgedByItsObjectWhateverItsCode(t *testing.T) {
 			c.Put("secrets", "a")
 			c.Expect(secrets.Delete(c.Ctx, "a", asRead)).To(Satisfy(apierrors.IsConflict), "code %d", code)
 			c.Expect(outcomes.Failures()).To(ConsistOf(HaveField("Transient", true)))
+			c.Expect(outcomes.Changes()).To(BeZero())
 
 			c.Remove("secrets", "a")
 			c.Expect(secrets.Delete(c.Ctx, "a", asRead)).To(Satisfy(apierrors.IsNotFound), "code %d", code)
 			c.Expect(outcomes.Failures()).To(BeEmpty())
-			c.Expect(outcomes.Changes()).To(BeZero())
+			c.Expect(outcomes.Changes()).To(BeEquivalentTo(1), "the failure has ended")
 		})
 	}
 }

@@ -55,7 +55,7 @@ func NewOutcomes(log logr.Logger) *Outcomes {
 	}
 }
 
-// Changes counts the finished requests that may have changed the cluster.
+// Changes counts the finished requests that may have changed the cluster, or that ended a failure.
 func (o *Outcomes) Changes() uint64 {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -107,12 +107,7 @@ func (o *Outcomes) Expire(since time.Time, retried func(Request) bool) {
 func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if result.changed {
-		o.changes++
-	}
-	for report := range o.followers {
-		(*report)(request, result.changed)
-	}
+	failing := len(o.failures)
 	switch {
 	case result.probe:
 	case result.gone:
@@ -129,6 +124,15 @@ func (o *Outcomes) record(request Request, result outcome, mustSucceed bool) {
 		}
 		o.failures[request] = Failure{Request: request, Message: result.failure, Transient: result.transient, Since: cmp.Or(previous.Since, now), at: now}
 		activity.Wake(o.failed)
+	}
+
+	// Work that has stopped failing goes on, even if its request only read.
+	changed := result.changed || len(o.failures) < failing
+	if changed {
+		o.changes++
+	}
+	for report := range o.followers {
+		(*report)(request, changed)
 	}
 }
 
