@@ -32,6 +32,12 @@ var documents = map[string]string{
 		{"name": "namespaces", "kind": "Namespace", ` + verbs + `}]}`,
 }
 
+// widgetDocuments take the place of the others while the CRD exists.
+var widgetDocuments = map[string]string{
+	"/apis":                `{"groups": [{"name": "example.com", "versions": [{"groupVersion": "example.com/v1", "version": "v1"}]}]}`,
+	"/apis/example.com/v1": `{"resources": [{"name": "widgets", "kind": "Widget", "namespaced": true}]}`,
+}
+
 var paths = apirequest.RequestInfoFactory{APIPrefixes: sets.NewString("api", "apis"), GrouplessAPIPrefixes: sets.NewString("api")}
 
 // RoundTrip answers a request, or lets its [Fault] do so.
@@ -41,7 +47,11 @@ func (s *Server) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if !info.IsResourceRequest {
-		return respond(http.StatusOK, json.RawMessage(documents[req.URL.Path])), nil
+		document := documents[req.URL.Path]
+		if s.Get("customresourcedefinitions", WidgetCRD).Name != "" {
+			document = cmp.Or(widgetDocuments[req.URL.Path], document)
+		}
+		return respond(http.StatusOK, json.RawMessage(cmp.Or(document, "{}"))), nil
 	}
 	request := info.Verb + " " + info.Resource
 	s.mu.Lock()

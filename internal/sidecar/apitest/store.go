@@ -97,7 +97,7 @@ const WidgetCRD = "widgets.example.com"
 // DefineWidgets creates or updates an established CRD with one version.
 func (s *Server) DefineWidgets(served bool) {
 	s.Put("customresourcedefinitions", WidgetCRD, func(o *Object) {
-		o.Spec = fmt.Appendf(nil, `{"group": "example.com", "scope": "Namespaced", "versions": [{"name": "v1", "served": %t}]}`, served)
+		o.Spec = fmt.Appendf(nil, `{"group": "example.com", "scope": "Namespaced", "names": {"plural": "widgets", "kind": "Widget"}, "versions": [{"name": "v1", "served": %t}]}`, served)
 		o.Status = json.RawMessage(`{"acceptedNames": {"plural": "widgets", "kind": "Widget"}, "conditions": [{"type": "Established", "status": "True"}]}`)
 	})
 }

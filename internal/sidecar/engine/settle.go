@@ -12,6 +12,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/uptake"
 )
 
 var (
@@ -32,6 +33,7 @@ type settles struct {
 	result   error
 
 	retryHolds retryHolds
+	uptake     uptake.Waiter
 }
 
 // Settle returns once all that follows from earlier writes has been done.
@@ -67,7 +69,8 @@ func (e *Engine) settle(ctx context.Context, x extent) error {
 	return ErrPaused
 }
 
-func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) error {
+func (e *Engine) settleGeneration(ctx context.Context, g *generation, of extent) error {
+	x := &withServer{extent: of, e: e}
 	x.retryUnlistable(ctx)
 	seen, err := converge(ctx, x)
 	if err != nil {
@@ -79,7 +82,7 @@ func (e *Engine) settleGeneration(ctx context.Context, g *generation, x extent) 
 	if x.scope().Blind(ctx) || e.awaitsUnavailableAPI(x.scope().Mark) {
 		return cmp.Or(ctx.Err(), ErrObstructed)
 	}
-	return nil
+	return x.stalled
 }
 
 // converge returns when the controllers have seen every write, their own

@@ -22,12 +22,12 @@ func isDefinition(resource schema.GroupResource) bool {
 	return resource == CRDs || resource == APIServices
 }
 
-// define passes a CRD or an APIService on to discovery, and lets go of its body.
+// define passes a CRD or an APIService on to discovery, and lets go of its bulk.
 func (m *Mirror) define(o *Object) {
 	switch definition := o.whole.(type) {
 	case *apiextensionsv1.CustomResourceDefinition:
 		m.discovery.SetCRD(definition)
-		o.whole = nil
+		trimCRD(definition)
 	case *apiregistrationv1.APIService:
 		m.discovery.SetAPIService(m.lifetime, definition)
 		o.whole = nil

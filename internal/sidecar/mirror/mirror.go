@@ -73,6 +73,8 @@ type Mirror struct {
 	catchUps  catchUps
 	// recoveries counts the times that a kind could be listed again.
 	recoveries uint64
+	// changedSettings waits for [Mirror.TakeChangedSettings].
+	changedSettings []Change
 }
 
 // New reads the server's discovery. Nothing is watched until [Mirror.Run].
@@ -84,6 +86,7 @@ func New(ctx context.Context, log logr.Logger, config *rest.Config, client *http
 		typed:     map[schema.GroupResource]Trim{},
 		catchUps:  catchUps{wake: make(chan struct{}, 1)},
 	}
+	m.followSettings()
 	var err error
 	if m.source, err = newSource(config, client); err != nil {
 		return nil, err
