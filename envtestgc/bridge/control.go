@@ -30,6 +30,8 @@ type Control struct {
 	Compatible bool
 	// Warm is whether "envtest-gc up" made the cluster, on this machine.
 	Warm bool
+	// Admin reaches the API server as the administrator who found the sidecar.
+	Admin *rest.Config
 	// Turn, if set, names the turn on a warm cluster to which each call belongs.
 	Turn string
 
@@ -53,6 +55,7 @@ func FindControl(ctx context.Context, config *rest.Config) (*Control, error) {
 	return &Control{
 		Compatible: lease.Annotations["envtest-gc.io/protocol"] == protocol,
 		Warm:       lease.Labels["envtest-gc.io/disposable"] == "true" && err == nil && host.Addr().IsLoopback(),
+		Admin:      rest.CopyConfig(config),
 		address:    address,
 		token:      lease.Annotations["envtest-gc.io/token"],
 		transport:  &http.Transport{},

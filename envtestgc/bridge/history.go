@@ -48,6 +48,16 @@ func (w Write) Key() types.NamespacedName {
 	return types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
 }
 
+// Routine reports whether w is to an Event or a Lease, which go on while nothing gets done.
+func (w Write) Routine() bool {
+	return w.IsEvent() || w.Group == "coordination.k8s.io" && w.Resource == "leases"
+}
+
+// IsEvent reports whether w is to an Event.
+func (w Write) IsEvent() bool {
+	return w.Group == "" && w.Resource == "events"
+}
+
 // RevisionOf is 0 for a resource version that is no number, as an aggregated API's may be.
 func RevisionOf(resourceVersion string) uint64 {
 	revision, _ := strconv.ParseUint(resourceVersion, 10, 64)

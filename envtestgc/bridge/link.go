@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -86,8 +87,12 @@ func (l *Link) SettleSidecar(ctx context.Context, x Extent) error {
 }
 
 // IsElsewhere reports whether config is known to lead to a server other than the
-// sidecar's. It goes by the Lease, since a proxy gives one server two addresses.
+// sidecar's. Only at another address does it use config's credentials, to read the
+// Lease: a proxy gives one server two addresses, and ours must not go to a stranger.
 func (l *Link) IsElsewhere(ctx context.Context, config *rest.Config) bool {
+	if strings.TrimSuffix(config.Host, "/") == strings.TrimSuffix(l.Control.Admin.Host, "/") {
+		return false
+	}
 	other, err := FindControl(ctx, config)
 	return apierrors.IsNotFound(err) || err == nil && !other.SameAs(l.Control)
 }

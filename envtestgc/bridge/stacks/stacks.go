@@ -15,8 +15,8 @@ import (
 type Goroutine struct {
 	ID uint64
 	// State is the runtime's word for it, such as "running" or "chan receive".
-	State string
-	stack string
+	State         string
+	labels, stack string
 }
 
 // Current returns the caller's goroutine.
@@ -40,9 +40,10 @@ func All() []Goroutine {
 
 // Parse reads what [runtime.Stack] writes.
 func Parse(dump string) []Goroutine {
-	var all []Goroutine
-	for _, text := range strings.Split(strings.TrimSpace(dump), "\n\n") {
-		all = append(all, parse(text))
+	texts := strings.Split(strings.TrimSpace(dump), "\n\n")
+	all := make([]Goroutine, len(texts))
+	for n, text := range texts {
+		all[n] = parse(text)
 	}
 	return all
 }
@@ -52,12 +53,14 @@ func parse(text string) Goroutine {
 	header, stack, _ := strings.Cut(text, "\n")
 	number, rest, _ := strings.Cut(strings.TrimPrefix(header, "goroutine "), " ")
 	_, state, _ := strings.Cut(rest, "[")
+	_, labels, _ := strings.Cut(state, "{")
 	if end := strings.IndexAny(state, ",]"); end >= 0 {
 		state = state[:end]
 	}
 	state, _, _ = strings.Cut(state, " labels:")
+	state, _, _ = strings.Cut(state, " (") // as in "select (no cases)" and "runnable (scan)"
 	id, _ := strconv.ParseUint(number, 10, 64)
-	return Goroutine{ID: id, State: state, stack: stack}
+	return Goroutine{ID: id, State: state, labels: labels, stack: stack}
 }
 
 // Functions names the calls under way, from the innermost, each with its package's path.
@@ -75,6 +78,14 @@ func (g Goroutine) Functions() (names []string) {
 func (g Goroutine) Calls(part string) bool {
 	return strings.Contains(g.stack, part) &&
 		slices.ContainsFunc(g.Functions(), func(name string) bool { return strings.Contains(name, part) })
+}
+
+// Creator names the function that started g, or nothing.
+func (g Goroutine) Creator() string {
+	_, origin, _ := strings.Cut(g.stack, "\ncreated by ")
+	origin, _, _ = strings.Cut(origin, "\n")
+	name, _, _ := strings.Cut(origin, " in goroutine ")
+	return name
 }
 
 // Parent returns the ID of the goroutine that started g, or 0.
