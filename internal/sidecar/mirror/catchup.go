@@ -192,7 +192,11 @@ func (m *Mirror) relistIfStalledAt(ctx context.Context, revision uint64) (upTo u
 }
 
 func (m *Mirror) relist(ctx context.Context, f *feed, inGap func() bool) {
-	m.list(ctx, f, stream{source: m.source, resource: f.resource}, func() bool {
+	s := stream{source: m.source, resource: f.resource}
+	if slices.Contains(rbacResources, f.resource.GroupResource()) { // They are small, and so need not wait for a late watch.
+		s = f.stream
+	}
+	m.list(ctx, f, s, func() bool {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		return inGap()
