@@ -3,6 +3,7 @@ package envtestgc
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -45,7 +46,7 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 	}
 
 	c := &child{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // It outlives ctx.
-	c.cmd.Env = append(os.Environ(), "ENVTEST_GC_ETCD_URL="+s.etcdURL())
+	c.cmd.Env = append(os.Environ(), "ENVTEST_GC_ETCD_URL="+s.etcdURL(), "ENVTEST_GC_LOG_FORMAT=json")
 	ready := make(chan struct{})
 	becomeReady := sync.OnceFunc(func() { close(ready) })
 	c.cmd.Stdout = &lineWriter{onLine: func(line string) {
@@ -54,11 +55,13 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 		}
 	}}
 	c.cmd.Stderr = &lineWriter{onLine: func(line string) {
-		c.keep(line)
-		if s.output != nil {
-			_, _ = fmt.Fprintln(s.output, line) // A log that cannot be written must not stop the sidecar.
-		} else if strings.HasPrefix(line, "envtest-gc: Warning: ") {
-			fmt.Fprintln(os.Stderr, line)
+		var entry struct{ Code, Text string }
+		if json.Unmarshal([]byte(line), &entry) != nil { // A crash, or the cause of an exit, is plain text.
+			entry.Text = line
+		}
+		c.keep(entry.Text)
+		if s.output != nil || entry.Code == "warning" {
+			_, _ = fmt.Fprintln(s.warnings(), entry.Text) // A log that cannot be written must not stop the sidecar.
 		}
 	}}
 	c.cmd.WaitDelay = time.Second

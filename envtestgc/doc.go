@@ -19,6 +19,8 @@
 //     /usr/local/kubebuilder/bin, beside the kube-apiserver in use, and on PATH.
 //   - USE_EXISTING_CLUSTER=true starts nothing. It joins the sidecar of "envtest-gc up";
 //     for any other cluster, see [ErrExistingCluster].
+//   - If KUBECONFIG is that of "envtest-gc up", a test program that imports this
+//     package waits, before its first line runs, until no other suite has that cluster.
 //   - KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT=true logs each deletion to standard
 //     error. Warnings go there in any case, unless [WithOutput] is given.
 //   - KUBEBUILDER_CONTROLPLANE_START_TIMEOUT and KUBEBUILDER_CONTROLPLANE_STOP_TIMEOUT

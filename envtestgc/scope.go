@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"math/rand"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,13 +11,15 @@ import (
 	"strings"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
 )
 
 // Scope is one test's part of the cluster: whatever has been created since
 // [Sidecar.Scope] returned it. Its methods are safe for concurrent use.
 type Scope struct {
-	sidecar *Sidecar
-	extent  bridge.Extent
+	sidecar  *Sidecar
+	begun    begunScope
+	requeues requeues // as of its beginning
 }
 
 // Leak is an object that is left of a [Scope].
@@ -31,11 +31,15 @@ type Leak struct {
 
 // String gives one line.
 func (l Leak) String() string {
-	name := strings.TrimPrefix(l.Namespace+"/"+l.Name, "/")
+	return describe(l.Kind, l.Namespace, l.Name) + " stays: " + l.Why
+}
+
+func describe(kind, namespace, name string) string {
+	name = strings.TrimPrefix(namespace+"/"+name, "/")
 	if strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
 		name = strconv.Quote(name)
 	}
-	return fmt.Sprintf("%s %s stays: %s", l.Kind, name, l.Why)
+	return kind + " " + name
 }
 
 // GomegaString has Gomega print a leak as [Leak.String] does.
@@ -44,13 +48,21 @@ func (l Leak) GomegaString() string { return l.String() }
 // Scope begins a scope: in the whole cluster or, for tests that run in
 // parallel, in the given namespaces. Those need not exist yet, and one that is
 // created afterwards belongs to the scope too.
+//
+// Scopes may nest. If the reset of any other scope takes this one's objects, its next call fails.
 func (s *Sidecar) Scope(ctx context.Context, namespaces ...string) (*Scope, error) {
-	mark, err := s.call(ctx, http.MethodPost, "/scope", url.Values{"namespace": namespaces})
+	counted := make(chan requeues, 1)
+	go func() { counted <- countRequeues() }()
+	answer, err := s.call(ctx, http.MethodPost, "/scope", url.Values{"namespace": namespaces, "output": {"json"}})
 	if err != nil {
 		return nil, err
 	}
-	extent := bridge.Extent{Mark: strings.TrimSpace(mark), Revision: bridge.RevisionOf(strings.Split(strings.TrimSpace(mark), ".")[1]), Namespaces: slices.Clone(namespaces)}
-	return &Scope{sidecar: s, extent: extent}, nil
+	begun := begunScope{bridge.Extent{Namespaces: slices.Clone(namespaces)}, stacks.Current().ID}
+	if err := json.Unmarshal([]byte(answer), &begun.Extent); err != nil {
+		return nil, err
+	}
+	s.scopes.add(begun)
+	return &Scope{sidecar: s, begun: begun, requeues: <-counted}, nil
 }
 
 // Settle promises what [Sidecar.Settle] does, for the scope's namespaces. It
@@ -59,7 +71,7 @@ func (s *Scope) Settle(ctx context.Context) error {
 	if err := s.usable(); err != nil {
 		return err
 	}
-	return s.sidecar.link.Settle(ctx, bridge.Request{Extent: s.extent})
+	return s.sidecar.link.Settle(ctx, bridge.Request{Extent: s.begun.Extent})
 }
 
 // Leaks settles, and returns what is left of the scope, ordered by namespace,
@@ -74,50 +86,8 @@ func (s *Scope) Leaks(ctx context.Context) ([]Leak, error) {
 			return nil, err
 		}
 	}
-	answer, err := s.call(ctx, "/leaks", url.Values{"output": {"json"}})
-	if err != nil {
-		return nil, err
-	}
-	var list struct{ Leaks []Leak }
-	err = json.Unmarshal([]byte(answer), &list)
+	list, err := ask[struct{ Leaks []Leak }](ctx, s, "/leaks", url.Values{"output": {"json"}})
 	return list.Leaks, err
-}
-
-// Reset removes all that [Scope.Leaks] would return. It first deletes in the
-// ordinary way, so that reconcilers finalize what is theirs, and then strips the
-// finalizers that are left and force-deletes Pods. Afterwards each name, and the
-// scope itself, can be used again.
-//
-// It settles the managers of envtestmgr between its steps. If there are none,
-// a reconciler gets half a second without progress to remove its finalizers.
-//
-// It deletes and changes nothing outside the scope, beyond what the controllers
-// then do. If something there is in its way, it fails with [ErrObstructed] and
-// names that. While the sidecar is paused it fails with [ErrPaused].
-func (s *Scope) Reset(ctx context.Context) error {
-	if err := s.usable(); err != nil {
-		return err
-	}
-	if s.sidecar.link.Managers() == nil {
-		_, err := s.call(ctx, "/reset", url.Values{})
-		return err
-	}
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, bridge.DefaultTimeout)
-		defer cancel()
-	}
-	name := strconv.FormatUint(rand.Uint64(), 36) //nolint:gosec // It tells resets apart, and is no secret.
-	for {
-		answer, err := s.call(ctx, "/reset", url.Values{"steps": {name}})
-		if err != nil || answer == "reset\n" {
-			return err
-		}
-		// What is in the way is the next step's to remove, or to name.
-		if err := s.Settle(ctx); err != nil && !errors.Is(err, ErrObstructed) {
-			return err
-		}
-	}
 }
 
 func (s *Scope) usable() error {
@@ -127,7 +97,12 @@ func (s *Scope) usable() error {
 	return s.sidecar.usable()
 }
 
-func (s *Scope) call(ctx context.Context, route string, query url.Values) (string, error) {
-	query.Set("scope", s.extent.Mark)
-	return s.sidecar.call(ctx, http.MethodPost, route, query)
+// ask calls a route of a scope that answers in JSON.
+func ask[T any](ctx context.Context, s *Scope, route string, query url.Values) (answer T, err error) {
+	query.Set("scope", s.begun.Mark)
+	text, err := s.sidecar.call(ctx, http.MethodPost, route, query)
+	if err == nil {
+		err = json.Unmarshal([]byte(text), &answer)
+	}
+	return answer, err
 }

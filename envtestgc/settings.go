@@ -5,13 +5,18 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
-const defaultTimeout = 20 * time.Second // as in envtest
+// These are as in envtest.
+const (
+	defaultTimeout          = 20 * time.Second
+	existingClusterVariable = "USE_EXISTING_CLUSTER"
+)
 
 // Option changes how a sidecar starts.
 type Option func(*settings)
@@ -32,7 +37,7 @@ func WithBinary(path string) Option {
 // WithOutput sends the sidecar's log to w, in place of standard error: a line
 // for each deletion, and its warnings. Each Write is one line, and none comes
 // after [Sidecar.Stop] has returned. Under "envtest-gc wrap" the log is wrap's,
-// and w gets nothing.
+// and w gets only the libraries' own warnings.
 //
 //	envtestgc.WithOutput(GinkgoWriter)
 func WithOutput(w io.Writer) Option {
@@ -48,12 +53,28 @@ type settings struct {
 	output io.Writer
 }
 
-func (s *settings) warn(sentence string) {
-	output := s.output
-	if output == nil {
-		output = os.Stderr
+// warnings returns where those go.
+func (s *settings) warnings() io.Writer {
+	if s.output == nil {
+		return os.Stderr
 	}
+	return s.output
+}
+
+func warn(output io.Writer, sentence string) {
 	_, _ = fmt.Fprintln(output, "envtest-gc: Warning: "+sentence) // There is nowhere else to say it.
+}
+
+// lockedWriter lets the child's log and the library's warnings share a user's writer.
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(line)
 }
 
 // etcdURL is empty for a server that envtest did not start.
@@ -68,7 +89,7 @@ func usesExistingCluster(env *envtest.Environment) bool {
 	if env.UseExistingCluster != nil {
 		return *env.UseExistingCluster
 	}
-	return strings.EqualFold(os.Getenv("USE_EXISTING_CLUSTER"), "true")
+	return strings.EqualFold(os.Getenv(existingClusterVariable), "true")
 }
 
 func newSettings(env *envtest.Environment, options []Option) (*settings, error) {
@@ -81,6 +102,9 @@ func newSettings(env *envtest.Environment, options []Option) (*settings, error) 
 	}
 	if s.output == nil && (s.env.AttachControlPlaneOutput || os.Getenv("KUBEBUILDER_ATTACH_CONTROL_PLANE_OUTPUT") == "true") {
 		s.output = os.Stderr
+	}
+	if s.output != nil {
+		s.output = &lockedWriter{w: s.output}
 	}
 	if err := defaultFromVariable(&s.env.ControlPlaneStartTimeout, "KUBEBUILDER_CONTROLPLANE_START_TIMEOUT"); err != nil {
 		return nil, err

@@ -36,6 +36,8 @@ var ErrObstructed = bridge.ErrObstructed
 type Sidecar struct {
 	existingCluster bool
 	child           *child // nil if the sidecar is wrap's or up's
+	seat            *seat  // nil but on a warm cluster
+	scopes          begunScopes
 	link            bridge.Link
 	scheme          *runtime.Scheme
 	stopTimeout     time.Duration
@@ -47,13 +49,15 @@ type Sidecar struct {
 // Stop ends the sidecar and waits for its process to exit. It returns an error
 // if the process had crashed or had to be killed. It may be called on nil, more
 // than once, before or after testEnv.Stop, or never: the sidecar dies with the
-// test binary. A sidecar that was joined, under wrap or up, keeps running.
+// test binary. A sidecar that was joined, under wrap or up, keeps running. On a
+// warm cluster the suite's pause ends, and the webhooks of its envtest go.
 func (s *Sidecar) Stop() (err error) {
 	if s == nil {
 		return nil
 	}
 	s.stopOnce.Do(func() {
 		s.stopped.Store(true)
+		s.seat.leave(s.stopTimeout)
 		if s.link.Control != nil {
 			s.link.Control.Close()
 		}

@@ -29,7 +29,8 @@ const (
 // returns once it collects. ctx bounds only the start.
 //
 // Under "envtest-gc wrap" it joins the sidecar that is there. With an existing
-// cluster it starts nothing, and joins the sidecar if "envtest-gc up" made that.
+// cluster it starts nothing, and joins the sidecar if "envtest-gc up" made that,
+// once no other suite has that cluster.
 func Start(ctx context.Context, testEnv *envtest.Environment, options ...Option) (*Sidecar, error) {
 	if testEnv != nil && usesExistingCluster(testEnv) {
 		return joinExisting(ctx, testEnv, testEnv.Config, options)
@@ -66,6 +67,7 @@ func start(ctx context.Context, env *envtest.Environment, config *rest.Config, o
 	ctx, cancel := context.WithTimeout(ctx, settings.env.ControlPlaneStartTimeout+startGrace)
 	defer cancel()
 
+	earlySeat.leave(settings.env.ControlPlaneStopTimeout) // This suite has a server of its own.
 	s := newSidecar(settings)
 	if isWrapped(config) {
 		err = s.join(ctx, config, settings.controllers)
@@ -81,7 +83,7 @@ func start(ctx context.Context, env *envtest.Environment, config *rest.Config, o
 
 func newSidecar(settings *settings) *Sidecar {
 	s := &Sidecar{scheme: settings.env.Scheme, stopTimeout: settings.env.ControlPlaneStopTimeout}
-	s.link.Call, s.link.Warn = s.call, settings.warn
+	s.link.Call, s.link.Warn = s.call, func(sentence string) { warn(settings.warnings(), sentence) }
 	return s
 }
 
@@ -93,8 +95,21 @@ func (s *Sidecar) launch(ctx context.Context, config *rest.Config, settings *set
 	if s.child, err = startChild(ctx, settings, kubeconfig); err != nil {
 		return err
 	}
-	s.link.Control, err = bridge.FindControl(ctx, config)
-	return err
+	if s.link.Control, err = bridge.FindControl(ctx, config); err != nil {
+		return err
+	}
+	return s.checkVersion()
+}
+
+func (s *Sidecar) checkVersion() error {
+	if s.link.Control.Compatible {
+		return nil
+	}
+	binary, then := `the binary that runs "envtest-gc wrap" or "envtest-gc up"`, "start that again"
+	if s.child != nil {
+		binary, then = s.child.cmd.Path, `"envtest-gc install" if you keep a copy beside kube-apiserver`
+	}
+	return fmt.Errorf(`%s is of another version than this library: run "go install ./cmd/envtest-gc" in the checkout that the library comes from, and then %s`, binary, then)
 }
 
 // isWrapped reports whether "envtest-gc wrap" stands in for this server.
@@ -118,6 +133,9 @@ func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []s
 	})
 	if err != nil {
 		return fmt.Errorf(`the sidecar of "envtest-gc wrap" was not ready in time (%w): see the report that wrap prints at its end`, last)
+	}
+	if err := s.checkVersion(); err != nil {
+		return err
 	}
 	return s.expectControllers(ctx, controllers)
 }

@@ -67,6 +67,11 @@ func (c *Control) SameAs(other *Control) bool {
 	return c.token == other.token
 }
 
+// Port tells the sidecars of one machine apart.
+func (c *Control) Port() string {
+	return c.address[strings.LastIndexByte(c.address, ':')+1:]
+}
+
 // Close frees the connections that no call is using.
 func (c *Control) Close() {
 	c.transport.CloseIdleConnections()

@@ -12,12 +12,16 @@ var (
 	ErrObstructed      = errors.New("cannot settle")
 )
 
+// ErrEmptied is the cause when a scope has lost objects to the reset of another.
+var ErrEmptied = errors.New("the scope was emptied")
+
 // codeHeader has a refusal's code.
 const codeHeader = "Envtest-Gc-Code"
 
 var errorsByCode = map[string]error{
 	"paused":     ErrPaused,
 	"obstructed": ErrObstructed,
+	"emptied":    ErrEmptied,
 	"timeout":    context.DeadlineExceeded,
 }
 

@@ -19,9 +19,9 @@ const answerGrace = 5 * time.Second
 
 func newClientCommands() []*cobra.Command {
 	return []*cobra.Command{
-		newCall(http.MethodGet, "/readyz", nil, &cobra.Command{
+		newCall(http.MethodGet, "/status", nil, &cobra.Command{
 			Use:   "status",
-			Short: "Succeed if a sidecar is ready",
+			Short: "Succeed if a sidecar is ready, and say whether it is paused and which suite has the cluster",
 		}),
 		newSettleCommand(),
 		newScopeCommand(),

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"encoding/json"
 	"flag"
+	"fmt"
 	"io"
 	"log"
 	"strconv"
@@ -24,6 +26,31 @@ func addVerbosityFlag(fs *pflag.FlagSet) *int {
 
 // newLogger also decides where klog's global logger goes.
 func newLogger(w io.Writer, verbosity int) logr.Logger {
+	return loggerOf(w, w, verbosity)
+}
+
+// newLoggerIn is newLogger for a format that the user has named.
+func newLoggerIn(format string, w io.Writer, verbosity int) (logr.Logger, error) {
+	switch format {
+	case "text":
+		return newLogger(w, verbosity), nil
+	case "json":
+		return loggerOf(codedLines{w, "warning"}, codedLines{w, "info"}, verbosity), nil
+	}
+	return logr.Logger{}, fmt.Errorf("unknown log format %q: choose from text, json", format)
+}
+
+// codedLines turns each write into a line of JSON.
+type codedLines struct {
+	out  io.Writer
+	code string
+}
+
+func (c codedLines) Write(text []byte) (int, error) {
+	return len(text), json.NewEncoder(c.out).Encode(map[string]string{"code": c.code, "text": strings.TrimSuffix(string(text), "\n")})
+}
+
+func loggerOf(warnings, w io.Writer, verbosity int) logr.Logger {
 	if verbosity >= upstreamVerbosity {
 		logger := textlogger.NewLogger(textlogger.NewConfig(textlogger.Output(w), textlogger.Verbosity(verbosity)))
 		klog.SetLoggerWithOptions(logger, klog.ContextualLogger(true))
@@ -37,23 +64,27 @@ func newLogger(w io.Writer, verbosity int) logr.Logger {
 	if verbosity > 0 {
 		flags = log.Ltime | log.Lmicroseconds | log.Lmsgprefix
 	}
-	return logr.New(sentenceSink{out: log.New(w, "envtest-gc: ", flags), verbosity: verbosity})
+	return logr.New(sentenceSink{warnings: log.New(warnings, "envtest-gc: ", flags), out: log.New(w, "envtest-gc: ", flags), verbosity: verbosity})
 }
 
 // sentenceSink prints the sidecar's own messages, which are whole sentences,
 // without quotes or keys.
 type sentenceSink struct {
-	out       *log.Logger
-	verbosity int
+	warnings, out *log.Logger
+	verbosity     int
 }
 
 func (sentenceSink) Init(logr.RuntimeInfo)    {}
 func (s sentenceSink) Enabled(level int) bool { return level <= s.verbosity }
-func (s sentenceSink) Info(_ int, message string, _ ...any) {
-	s.out.Println(strings.TrimSpace(message))
+func (s sentenceSink) Info(level int, message string, _ ...any) {
+	out := s.out
+	if level == 0 {
+		out = s.warnings
+	}
+	out.Println(strings.TrimSpace(message))
 }
 func (s sentenceSink) Error(err error, message string, _ ...any) {
-	s.out.Printf("%s: %v", message, err)
+	s.warnings.Printf("%s: %v", message, err)
 }
 func (s sentenceSink) WithValues(...any) logr.LogSink { return s }
 func (s sentenceSink) WithName(string) logr.LogSink   { return s }

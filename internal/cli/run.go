@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,7 +63,9 @@ gone for good, and with 1 on any other error.`,
 	}
 	var options launcher.Options
 	addSidecarFlags(cmd.Flags(), &options)
-	// The library sets the variable, which an older binary ignores.
+	// The library sets these variables, and no flags, so that a binary of another version starts and can be told for one.
+	logFormat := cmd.Flags().String("log-format", cmp.Or(os.Getenv("ENVTEST_GC_LOG_FORMAT"), "text"),
+		"text, or json for a code and a text on each line; $ENVTEST_GC_LOG_FORMAT sets it too")
 	cmd.Flags().StringVar(&options.EtcdURL, "etcd-url", os.Getenv("ENVTEST_GC_ETCD_URL"),
 		"the `URL` of the server's etcd, whose keys it reads to settle sooner (default: $ENVTEST_GC_ETCD_URL)")
 	path := addKubeconfigFlag(cmd.Flags())
@@ -71,10 +74,11 @@ gone for good, and with 1 on any other error.`,
 		`exit when standard input closes, so as to die with the parent; end a kubeconfig there with a line "`+endOfKubeconfig+`"`)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		ctx := klog.NewContext(cmd.Context(), newLogger(cmd.ErrOrStderr(), *verbosity))
-		if err := options.Validate(); err != nil {
+		log, err := newLoggerIn(*logFormat, cmd.ErrOrStderr(), *verbosity)
+		if err = cmp.Or(err, options.Validate()); err != nil {
 			return err
 		}
+		ctx := klog.NewContext(cmd.Context(), log)
 		kubeconfig, err := readKubeconfig(*path, cmd.InOrStdin())
 		if err != nil {
 			return err

@@ -22,6 +22,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/turns"
 )
 
 // ErrServerGone is the cause of [Run]'s error when the API server went away
@@ -115,7 +116,7 @@ func (l *launcher) serve(ctx context.Context) error {
 	if err := l.awaitLists(e.Lifetime(), config); err != nil {
 		stop(cmp.Or(context.Cause(e.Lifetime()), err))
 	} else {
-		l.server.SetEngine(e)
+		l.server.SetEngine(e, turns.New(e, l.options.Warm))
 		if !l.wasReady {
 			l.wasReady = true
 			l.options.OnReady()
@@ -173,6 +174,6 @@ func (l *launcher) prepare(ctx context.Context, conn *apiserver.Connection) (con
 		return config, nil, err
 	}
 	config.RootCA = conn.Config.CAData
-	release, err = l.server.Claim(checkCtx, conn.Client)
+	release, err = l.server.Claim(checkCtx, conn.Client, l.options.Warm != nil)
 	return config, release, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/turns"
 )
 
 // The values that zero [Options] stand for.
@@ -32,6 +33,8 @@ type Options struct {
 	// are read there, and never values, in place of lists of every kind. If it
 	// does not answer, or is another server's, everything works without it.
 	EtcdURL string
+	// Warm is for "envtest-gc up". If it is set, suites may join the sidecar, and it finds their processes there.
+	Warm turns.Processes
 	// OnReady, if set, is called once, when the controllers are at work.
 	OnReady func()
 	// FinishPods has each Pod that runs to completion end by itself, with

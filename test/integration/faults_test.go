@@ -137,14 +137,14 @@ func TestTheControlServerRefusesStrangersAndLargeRequests(t *testing.T) {
 	for _, token := range []string{"", "wrong"} {
 		stranger := control
 		stranger.Token = token
-		for _, route := range []string{"POST /settle", "POST /pause", "POST /resume", "GET /explain", "GET /graph", "GET /controllers"} {
+		for _, route := range []string{"POST /settle", "POST /pause", "POST /resume", "GET /explain", "GET /graph", "GET /controllers", "GET /status", "POST /turn", "POST /leave"} {
 			f.Expect(statusOf(stranger, route, "")).To(Equal(http.StatusUnauthorized), route)
 		}
 		for _, route := range []string{"GET /healthz", "GET /readyz", "GET /metrics"} {
 			f.Expect(statusOf(stranger, route, "")).To(Equal(http.StatusOK), route)
 		}
 	}
-	atLimit := strings.Repeat("x", 16<<10)
+	atLimit := strings.Repeat(" ", 16<<10) // an empty form
 	f.Expect(statusOf(control, "POST /settle", atLimit)).To(Equal(http.StatusOK))
 	f.Expect(statusOf(control, "POST /settle", atLimit+"x")).To(Equal(http.StatusRequestEntityTooLarge))
 	f.Expect(statusOf(control, "GET /explain?name="+atLimit, "")).To(Equal(http.StatusRequestEntityTooLarge))

@@ -4,16 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
-	"os"
 	"runtime"
 	"testing"
 	"time"
 
 	. "github.com/onsi/gomega"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -80,27 +76,11 @@ func TestWithOutputGetsEachDeletion(t *testing.T) {
 	f.Expect(output.String()).To(ContainSubstring(f.Namespace.GetName() + "/logged"))
 }
 
-func TestAManagerRefusesAnotherServerAndABinaryThatIsTooOld(t *testing.T) {
+func TestAManagerRefusesAnotherServer(t *testing.T) {
 	f, other := given(t), OwnCluster(t).Fixture(t)
 
 	_, err := envtestmgr.New(f.GC, other.Config, manager.Options{})
 	f.Expect(err).To(MatchError(ContainSubstring("is not the sidecar's server")))
-
-	// This one starts as any binary does, and has no routes.
-	routes := httptest.NewServer(http.NewServeMux())
-	defer routes.Close()
-	_, err = other.Typed.CoordinationV1().Leases(metav1.NamespaceSystem).Create(f.Ctx, &coordinationv1.Lease{
-		ObjectMeta: metav1.ObjectMeta{Name: "envtest-gc", Annotations: map[string]string{"envtest-gc.io/address": routes.URL}},
-	}, metav1.CreateOptions{})
-	f.Must(err)
-	old := WriteFile(t, t.TempDir(), "envtest-gc", []byte("#!/bin/sh\necho envtest-gc ready\ncat >/dev/null\n"))
-	f.Must(os.Chmod(old, 0o700))
-	gc, err := envtestgc.StartForConfig(f.Ctx, other.Config, envtestgc.WithBinary(old))
-	f.Must(err)
-	defer func() { f.Must(gc.Stop()) }()
-
-	_, err = envtestmgr.New(gc, other.Config, manager.Options{})
-	f.Expect(err).To(MatchError(And(ContainSubstring(old+" is too old"), ContainSubstring("go install"))))
 }
 
 func TestASettlingEventuallyHoldsAtItsFirstLook(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -156,17 +157,23 @@ func TestResetNamesWhatIsOlderAndInItsWay(t *testing.T) {
 		f.ExpectState(Alive, secret)
 		f.ExpectState(Gone, other)
 	})
-	t.Run("a dependent that cannot be orphaned", func(t *testing.T) {
+	t.Run("a dependent that cannot be released", func(t *testing.T) {
 		f := given(t)
 		older := f.Create(Secret, "older")
-		f.Webhook(RefuseControllers("not today", Secret))
+		webhook := f.Webhook(Allow)
 		scope := begin(f)
-		owner := f.Create(ConfigMap, "owner")
-		f.SetOwners(older, owner.Reference())
-		f.Delete(owner, Orphan)
+		owner, orphaning := f.Create(ConfigMap, "owner"), f.Create(ConfigMap, "orphaning")
+		f.SetOwners(older, owner.Reference(), orphaning.Reference())
+		webhook.Decide(func(request *admissionv1.AdmissionRequest, _ func()) string {
+			if request.Name == older.GetName() {
+				return "not today"
+			}
+			return ""
+		})
+		f.Delete(orphaning, Orphan)
 
-		f.Expect(scope.Reset(f.Ctx)).To(MatchError(MatchRegexp(`/owner stays: it would take Secret .*/older along`)))
-		f.ExpectState(Alive, older)
+		f.Expect(scope.Reset(f.Ctx)).To(MatchError(MatchRegexp(`/orphaning stays: it would take Secret .*/older along.*not today\n.*/owner stays: it would take`)))
+		f.ExpectState(Alive, older, owner)
 	})
 	t.Run("a ReplicaSet", func(t *testing.T) {
 		f := givenControllers(t, "replicaset")

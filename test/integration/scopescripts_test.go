@@ -9,9 +9,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -77,6 +79,25 @@ func populate(random *rand.Rand, places []*Fixture, kinds []Kind, owners []*Obje
 	return made
 }
 
+// adopt gives o one of the adopters as an owner.
+func adopt(f *Fixture, random *rand.Rand, o *Object, adopters []*Object) {
+	adopters = slices.DeleteFunc(slices.Clone(adopters), func(owner *Object) bool { return !owner.Kind.ClusterScoped && owner.GetNamespace() != o.GetNamespace() })
+	if len(adopters) > 0 {
+		f.SetOwners(o, append(o.GetOwnerReferences(), adopters[random.IntN(len(adopters))].Reference())...)
+	}
+}
+
+// essence leaves out what being adopted and released changes.
+func essence(o *Object) *Object {
+	if o == nil {
+		return nil
+	}
+	copied := &Object{Unstructured: o.DeepCopy(), Kind: o.Kind}
+	copied.SetResourceVersion("")
+	copied.SetManagedFields(nil)
+	return copied
+}
+
 // blind cuts the watches, and keeps a kind from being listed until sight is called.
 func blind(f *Fixture, proxy *Proxy, kind Kind) (sight func()) {
 	proxy.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
@@ -118,9 +139,9 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 			within = []string{f.Namespace.GetName()}
 			query = "?namespace=" + within[0]
 		}
-		mark := strings.TrimSpace(f.Control().Call(http.MethodPost, "/scope"+query))
 		scope, err := f.GC.Scope(f.Ctx, within...)
 		f.Must(err)
+		mark := strings.TrimSpace(f.Control().Call(http.MethodPost, "/scope"+query))
 
 		if i%8 == 5 {
 			proxy.Cut()
@@ -153,6 +174,22 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 		}
 		f.Expect(leaks).To(ConsistOf(slices.Collect(maps.Values(found))), script)
 
+		// The script's own deletion has run its course, so from here on only the reset can cost an older object.
+		adopters := slices.DeleteFunc(slices.Clone(newer), func(o *Object) bool {
+			_, leaked := found[o.GetUID()]
+			return !leaked || f.Get(o).State() != Alive
+		})
+		for _, o := range older {
+			if random.IntN(2) == 0 {
+				adopt(f, random, o, adopters)
+			}
+		}
+		var slow *Object
+		if i%4 == 0 {
+			slow = f.Create(ConfigMap, Unique("slow"), Held, With(`metadata: {labels: {slow: "yes"}}`))
+			adopt(f, random, older[0], []*Object{slow})
+		}
+
 		spared := older
 		for _, o := range newer {
 			// One that is terminating may be waiting for a dependent in the scope.
@@ -160,15 +197,36 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 				spared = append(spared, live)
 			}
 		}
-		f.Control().Call(http.MethodPost, "/reset?grace=0s&scope="+mark)
+		if slow == nil {
+			f.Control().Call(http.MethodPost, "/reset?grace=0s&scope="+mark)
+		} else {
+			// It takes its time, polls, and adopts again what the reset has released.
+			var cleaned atomic.Bool
+			due, block := time.Now().Add(time.Duration(random.IntN(400))*time.Millisecond), random.IntN(2) == 0
+			stop := finalizing(f, followedManager, func(o *corev1.ConfigMap) bool {
+				if o.UID != slow.GetUID() {
+					return true
+				}
+				if block {
+					time.Sleep(time.Until(due))
+				}
+				adopt(f, random, older[0], []*Object{slow})
+				cleaned.Store(!time.Now().Before(due))
+				return cleaned.Load()
+			})
+			f.Expect(scope.Reset(f.Ctx)).To(Succeed(), script)
+			stop()
+			f.Expect(cleaned.Load()).To(BeTrue(), script)
+		}
 		f.Expect(scope.Leaks(f.Ctx)).To(BeEmpty(), script)
 		for _, o := range newer {
 			if _, leaked := found[o.GetUID()]; leaked {
 				f.ExpectState(Gone, o)
 			}
 		}
+		f.Settle()
 		for _, o := range spared {
-			f.Expect(f.Get(o)).To(BeComparableTo(o), script)
+			f.Expect(f.Get(o)).To(WithTransform(essence, BeComparableTo(essence(o))), script)
 		}
 		f.AwaitServed(late, false)
 		f.RemoveAll()

@@ -9,9 +9,6 @@ import (
 	"path/filepath"
 	"sync"
 
-	coordinationv1 "k8s.io/api/coordination/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/envtest-gc/envtest-gc/internal/host/process"
@@ -77,9 +74,6 @@ func (c *Cluster) start(r *process.Reaper, opts Options) error {
 	if err := installCRDs(c.life, config, opts.CRDs); err != nil {
 		return err
 	}
-	if err := markDisposable(c.life, config); err != nil {
-		return err
-	}
 	if err := c.startSidecar(config, opts.Sidecar); err != nil {
 		return err
 	}
@@ -92,6 +86,7 @@ func (c *Cluster) start(r *process.Reaper, opts Options) error {
 
 func (c *Cluster) startSidecar(config *rest.Config, options launcher.Options) error {
 	ready := make(chan struct{})
+	options.Warm = process.Suites{}
 	options.OnReady = func() { close(ready) }
 	c.sidecar.Go(func() {
 		err := launcher.Run(c.life, config, options)
@@ -125,16 +120,4 @@ func (c *Cluster) Stop() error {
 		return err
 	}
 	return nil
-}
-
-// markDisposable tells the library that it may join this cluster's sidecar, though to envtest it
-// is an existing cluster. The sidecar takes the Lease over, and keeps its labels.
-func markDisposable(ctx context.Context, config *rest.Config) error {
-	client, err := typedcoordinationv1.NewForConfig(config)
-	if err != nil {
-		return err
-	}
-	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: "envtest-gc", Labels: map[string]string{"envtest-gc.io/disposable": "true"}}}
-	_, err = client.Leases(metav1.NamespaceSystem).Create(ctx, lease, metav1.CreateOptions{})
-	return err
 }

@@ -71,10 +71,10 @@ func (sink) Enabled(level int) bool           { return level <= 1 }
 func (s sink) WithName(string) logr.LogSink   { return s }
 func (s sink) WithValues(...any) logr.LogSink { return s }
 
-func (s sink) Info(_ int, message string, keysAndValues ...any) {
+func (s sink) Info(level int, message string, keysAndValues ...any) {
 	kind := kindInfo
-	if warning, found := strings.CutPrefix(message, "Warning: "); found {
-		kind, message = kindWarning, warning
+	if level == 0 {
+		kind, message = kindWarning, strings.TrimPrefix(message, "Warning: ")
 	}
 	for i := 0; i+1 < len(keysAndValues); i += 2 {
 		if key, value := keysAndValues[i], keysAndValues[i+1]; key == "action" && kind == kindInfo {

@@ -19,6 +19,9 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 )
 
+// UserAgent is also the field manager of what the controllers create.
+const UserAgent = "envtest-gc"
+
 var readyBackoff = wait.Backoff{Duration: 10 * time.Millisecond, Factor: 1.5, Steps: 10, Cap: 200 * time.Millisecond}
 
 var (
@@ -59,7 +62,7 @@ func Connect(ctx context.Context, base *rest.Config, timeout time.Duration) (*Co
 	c.Config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
 	c.Config.DisableCompression = true
 	c.Config.WarningHandler, c.Config.WarningHandlerWithContext = rest.NoWarnings{}, nil
-	c.Config.UserAgent = "envtest-gc"
+	c.Config.UserAgent = UserAgent
 	c.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return withoutRetryAfter{next} })
 
 	var err error

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"os"
 	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -15,6 +16,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/turns"
 )
 
 var errNoSidecar = errors.New(`no envtest-gc is running against this server from this machine: start one with "envtest-gc run"`)
@@ -30,7 +33,7 @@ func Find(ctx context.Context, config *rest.Config) (Client, error) {
 	if err != nil {
 		return Client{}, err
 	}
-	lease, err := client.Leases(metav1.NamespaceSystem).Get(ctx, leaseName, metav1.GetOptions{})
+	lease, err := client.Leases(metav1.NamespaceSystem).Get(ctx, LeaseName, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return Client{}, errNoSidecar
 	}
@@ -57,6 +60,7 @@ func (c Client) Call(ctx context.Context, method, route string, query url.Values
 		return "", err
 	}
 	req.Header.Set("Authorization", "Bearer "+c.token)
+	req.Header.Set(turnHeader, os.Getenv(turns.Variable))
 	resp, err := http.DefaultTransport.RoundTrip(req)
 	if err != nil {
 		if ctx.Err() != nil {

@@ -16,9 +16,13 @@ import (
 )
 
 const (
-	leaseName         = "envtest-gc"
-	addressAnnotation = "envtest-gc.io/address"
-	tokenAnnotation   = "envtest-gc.io/token" //nolint:gosec // the name of an annotation
+	// LeaseName is that of the Lease in kube-system by which the sidecar is found.
+	LeaseName = "envtest-gc"
+	// protocol changes, here and in envtestgc/bridge, whenever one could not work with the other's last.
+	protocol, protocolAnnotation = "1", "envtest-gc.io/protocol"
+	disposableLabel              = "envtest-gc.io/disposable"
+	addressAnnotation            = "envtest-gc.io/address"
+	tokenAnnotation              = "envtest-gc.io/token" //nolint:gosec // the name of an annotation
 
 	probeTimeout   = 5 * time.Second
 	releaseTimeout = time.Second
@@ -28,21 +32,25 @@ var claimBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Steps: 100}
 
 // Claim publishes the server on the cluster's Lease, unless another sidecar
 // answers at the address there. The Lease is never renewed, so that an idle
-// sidecar writes nothing.
-func (s *Server) Claim(ctx context.Context, client kubernetes.Interface) (release func(), err error) {
+// sidecar writes nothing. The library joins the sidecar of an existing cluster only if that is disposable.
+func (s *Server) Claim(ctx context.Context, client kubernetes.Interface, disposable bool) (release func(), err error) {
 	leases := client.CoordinationV1().Leases(metav1.NamespaceSystem)
-	annotations := map[string]string{addressAnnotation: s.address, tokenAnnotation: s.token}
+	annotations := map[string]string{addressAnnotation: s.address, tokenAnnotation: s.token, protocolAnnotation: protocol}
+	labels := map[string]string{mirror.ManagedByLabel: mirror.ManagedBySidecar}
+	if disposable {
+		labels[disposableLabel] = "true"
+	}
 	var lease *coordinationv1.Lease
 	// NotFound also covers a server so new that it lacks kube-system.
 	lostRace := func(err error) bool { return apierrors.IsConflict(err) || apierrors.IsNotFound(err) }
 	err = retry.OnError(claimBackoff, lostRace, func() (err error) {
 		lease, err = leases.Create(ctx, &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Name: leaseName, Labels: map[string]string{mirror.ManagedByLabel: mirror.ManagedBySidecar}, Annotations: annotations},
+			ObjectMeta: metav1.ObjectMeta{Name: LeaseName, Labels: labels, Annotations: annotations},
 		}, metav1.CreateOptions{})
 		if !apierrors.IsAlreadyExists(err) {
 			return err
 		}
-		if lease, err = leases.Get(ctx, leaseName, metav1.GetOptions{}); err != nil {
+		if lease, err = leases.Get(ctx, LeaseName, metav1.GetOptions{}); err != nil {
 			return err
 		}
 		if other := clientOf(lease); other.token != s.token && other.answers(ctx) {
@@ -59,6 +67,6 @@ func (s *Server) Claim(ctx context.Context, client kubernetes.Interface) (releas
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 		defer cancel()
 		// A Lease that stays behind does no harm, since its address no longer answers.
-		_ = leases.Delete(ctx, leaseName, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
+		_ = leases.Delete(ctx, LeaseName, *metav1.NewRVDeletionPrecondition(lease.ResourceVersion))
 	}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 // route answers a request. An error that is no refusal is the caller's fault.
@@ -21,7 +22,7 @@ func text(body string) reply {
 	return reply{"text/plain; charset=utf-8", body}
 }
 
-func asJSON[T explain.Answer | explain.Graph | leakList](value T) (reply, error) {
+func asJSON[T explain.Answer | explain.Graph | leakList | begunScope | scope.Progress | []scope.Held](value T) (reply, error) {
 	body, err := json.MarshalIndent(value, "", "  ")
 	return reply{"application/json", string(body) + "\n"}, err
 }
@@ -37,6 +38,8 @@ const (
 	codeNotFound     code = "not-found"
 	codePaused       code = "paused"
 	codeObstructed   code = "obstructed"
+	codeEmptied      code = "emptied"
+	codeOccupied     code = "occupied"
 	codeConflict     code = "conflict"
 	codeTooLarge     code = "too-large"
 	codeStarting     code = "starting"
@@ -49,6 +52,8 @@ var statuses = map[code]int{
 	codeNotFound:     http.StatusNotFound,
 	codePaused:       http.StatusConflict,
 	codeObstructed:   http.StatusConflict,
+	codeEmptied:      http.StatusConflict,
+	codeOccupied:     http.StatusConflict,
 	codeConflict:     http.StatusConflict,
 	codeTooLarge:     http.StatusRequestEntityTooLarge,
 	codeStarting:     http.StatusServiceUnavailable,

@@ -27,14 +27,14 @@ const (
 
 func (s *Server) readyz(*http.Request) (reply, error) {
 	if e, _ := s.runningEngine(); e == nil {
-		return reply{}, refuse(codeStarting, "the sidecar is waiting for the API server")
+		return reply{}, errStarting
 	}
 	return text("ok\n"), nil
 }
 
 func (s *Server) listControllers(r *http.Request) (reply, error) {
 	running := controllers.Names(s.controllers)
-	if list := r.URL.Query().Get("expect"); list != "" {
+	if list := r.Form.Get("expect"); list != "" {
 		expected, err := controllers.Select(strings.Split(list, ","))
 		if err != nil {
 			return reply{}, err
@@ -53,7 +53,7 @@ type engineRoute func(context.Context, *engine.Engine, url.Values) (reply, error
 // and comes back meanwhile, the route starts again on the new engine.
 func (s *Server) withEngine(handle engineRoute) route {
 	return func(r *http.Request) (reply, error) {
-		query, timeout := r.URL.Query(), DefaultTimeout
+		query, timeout := r.Form, DefaultTimeout
 		if query.Has("timeout") {
 			var err error
 			if timeout, err = time.ParseDuration(query.Get("timeout")); err != nil || timeout <= 0 {
@@ -92,6 +92,8 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 		return reply{}, refusal{err, codePaused}
 	case errors.Is(err, scope.ErrUnfinished):
 		return reply{}, refusal{err, codeObstructed}
+	case errors.Is(err, scope.ErrEmptied):
+		return reply{}, refusal{err, codeEmptied}
 	case errors.Is(err, explain.ErrNotFound):
 		return reply{}, refusal{err, codeNotFound}
 	}

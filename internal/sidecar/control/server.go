@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/subtle"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"sync"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/turns"
 )
 
 const (
@@ -32,6 +32,7 @@ type Server struct {
 
 	mu      sync.Mutex
 	engine  *engine.Engine
+	turns   *turns.Turns
 	changed chan struct{} // closed and replaced when engine is
 }
 
@@ -48,24 +49,41 @@ func Listen(ctx context.Context, running []controllers.Controller) (*Server, err
 		changed:     make(chan struct{}),
 	}
 
-	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", route(func(*http.Request) (reply, error) { return text("ok\n"), nil }))
-	mux.Handle("GET /readyz", route(s.readyz))
-	mux.Handle("GET /metrics", legacyregistry.Handler())
-	mux.Handle("GET /controllers", s.withToken(s.listControllers))
-	mux.Handle("POST /settle", s.withToken(s.withEngine(settle)))
-	mux.Handle("POST /writes", s.withToken(s.withEngine(listWrites)))
-	mux.Handle("POST /scope", s.withToken(s.withEngine(beginScope)))
-	mux.Handle("POST /leaks", s.withToken(s.withEngine(listLeaks)))
-	mux.Handle("POST /reset", s.withToken(s.withEngine(reset)))
-	mux.Handle("POST /pause", s.withToken(s.withEngine(pause)))
-	mux.Handle("POST /resume", s.withToken(s.withEngine(resume)))
-	mux.Handle("POST /finish", s.withToken(s.withEngine(finish)))
-	mux.Handle("GET /explain", s.withToken(s.withEngine(explainObjects)))
-	mux.Handle("GET /graph", s.withToken(s.withEngine(drawGraph)))
-	s.http = &http.Server{Handler: limited(mux), MaxHeaderBytes: maxRequestBytes, ReadHeaderTimeout: readHeaderTimeout}
+	s.http = &http.Server{Handler: s.routes(), MaxHeaderBytes: maxRequestBytes, ReadHeaderTimeout: readHeaderTimeout}
 	go func() { _ = s.http.Serve(listener) }() // It ends with Close.
 	return s, nil
+}
+
+func (s *Server) routes() http.Handler {
+	asking := func(handle engineRoute) route { return s.withToken(s.inTurn(false, s.withEngine(handle))) }
+	disturbing := func(handle route) route { return s.withToken(s.inTurn(true, handle)) }
+	mux := http.NewServeMux()
+	for pattern, handler := range map[string]http.Handler{
+		"GET /healthz":     taking(route(func(*http.Request) (reply, error) { return text("ok\n"), nil })),
+		"GET /readyz":      taking(route(s.readyz)),
+		"GET /metrics":     taking(legacyregistry.Handler()),
+		"GET /status":      taking(s.withToken(s.status)),
+		"GET /controllers": taking(s.withToken(s.listControllers), "expect"),
+		"GET /explain":     taking(asking(explainObjects), "kind", "namespace", "name", "uid", "output"),
+		"GET /graph":       taking(asking(drawGraph), "kind", "namespace", "name", "uid", "output"),
+		"POST /settle":     taking(asking(settle), "scope"),
+		"POST /writes":     taking(asking(listWrites), "scope", "since", "settle"),
+		"POST /leaks":      taking(asking(listLeaks), "scope", "output"),
+		"POST /finish":     taking(asking(finish), "kind", "namespace", "name", "uid", "exit-code"),
+		"POST /scope":      taking(disturbing(s.onCleanCluster(s.withEngine(beginScope))), "namespace", "output"),
+		"POST /reset":      taking(disturbing(s.withEngine(reset)), "scope", "grace", "steps", "beside", "output"),
+		"POST /held":       taking(disturbing(s.withEngine(listHeld)), "scope", "steps", "grace"),
+		"POST /pause":      taking(disturbing(s.withEngine(pause))),
+		"POST /resume":     taking(disturbing(s.withEngine(resume))),
+		"POST /turn":       taking(http.HandlerFunc(s.holdSeat), "suite", "program", "pid", "started", "installed", "webhook"),
+		"POST /leave":      taking(s.withToken(s.leaveSeat), "seat"),
+	} {
+		mux.Handle(pattern, handler)
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Server", serverName)
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // Close stops the server at once.
@@ -74,10 +92,10 @@ func (s *Server) Close() {
 }
 
 // SetEngine makes the server ready, for as long as the engine runs.
-func (s *Server) SetEngine(e *engine.Engine) {
+func (s *Server) SetEngine(e *engine.Engine, t *turns.Turns) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.engine = e
+	s.engine, s.turns = e, t
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
@@ -92,24 +110,28 @@ func (s *Server) runningEngine() (*engine.Engine, <-chan struct{}) {
 	return s.engine, s.changed
 }
 
+// runningTurns returns nil while there is no engine.
+func (s *Server) runningTurns() *turns.Turns {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.turns == nil || s.turns.Lifetime().Err() != nil {
+		return nil
+	}
+	return s.turns
+}
+
+func (s *Server) checkToken(r *http.Request) error {
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.token)) != 1 {
+		return refuse(codeUnauthorized, "this route needs a bearer token: send the annotation %s of the Lease kube-system/%s", tokenAnnotation, LeaseName)
+	}
+	return nil
+}
+
 func (s *Server) withToken(next route) route {
 	return func(r *http.Request) (reply, error) {
-		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+s.token)) != 1 {
-			return reply{}, refuse(codeUnauthorized,
-				"this route needs a bearer token: send the annotation %s of the Lease kube-system/%s", tokenAnnotation, leaseName)
+		if err := s.checkToken(r); err != nil {
+			return reply{}, err
 		}
 		return next(r)
 	}
-}
-
-func limited(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Server", serverName)
-		_, err := io.Copy(io.Discard, http.MaxBytesReader(w, r.Body, maxRequestBytes))
-		if err != nil || len(r.RequestURI) > maxRequestBytes {
-			sendError(w, refuse(codeTooLarge, "the request is too large: keep its URL and its body to %d bytes each", maxRequestBytes))
-			return
-		}
-		next.ServeHTTP(w, r)
-	})
 }

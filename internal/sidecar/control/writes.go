@@ -21,8 +21,12 @@ func listWrites(ctx context.Context, e *engine.Engine, query url.Values) (reply,
 			return reply{}, fmt.Errorf("since is %q, which is not a revision: give a resourceVersion", query.Get("since"))
 		}
 	}
+	settles, err := flagOf(query, "settle")
+	if err != nil {
+		return reply{}, err
+	}
 	catchUp := e.Mirror.Sync
-	if query.Get("settle") == "true" {
+	if settles {
 		catchUp = func(ctx context.Context) error { return settleWhatIsAsked(ctx, e, query) }
 	}
 	if err := catchUp(ctx); err != nil {

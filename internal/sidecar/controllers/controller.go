@@ -5,7 +5,9 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/metadata"
 
@@ -54,7 +56,9 @@ type Env struct {
 	GCWorkers int
 	// BackoffsHeld reports whether work that has been put off must wait for [Runner.EndBackoffs].
 	BackoffsHeld func() bool
-	RootCA       []byte
+	// Spares picks the dependents that must not go with the owners that a reset took.
+	Spares func(dependent types.UID, owners []metav1.OwnerReference) bool
+	RootCA []byte
 	// Running names all the controllers that are on.
 	Running []string
 	// ExitCode, if set, is how Pods that run to completion end by themselves.

@@ -50,6 +50,7 @@ var table = []Controller{
 		Build: func(ctx context.Context, e Env) (Runner, error) {
 			c, err := collector.New(ctx, collector.Config{
 				Mirror: e.Mirror, Client: e.Client, Metadata: e.Metadata, Work: e.Work, Workers: e.GCWorkers, BackoffsHeld: e.BackoffsHeld,
+				Spares: e.Spares,
 			})
 			return Runner{Run: c.Run, StartsBeforeListing: true, EndBackoffs: c.EndBackoffs}, err
 		},

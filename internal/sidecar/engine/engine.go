@@ -18,6 +18,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 // Config is what an engine needs.
@@ -62,6 +63,7 @@ func Start(ctx context.Context, config Config) *Engine {
 		switching: semaphore.NewWeighted(1),
 	}
 	e.lifetime, e.fail = context.WithCancelCause(ctx)
+	e.scopes.guard = scope.NewGuard(e.lifetime, e.Mirror)
 	// First, since the controllers tell the mirror which kinds to keep whole.
 	e.replaceGeneration(e.Paused.Load())
 	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.rebuildIfLost})

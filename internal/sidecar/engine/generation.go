@@ -74,7 +74,7 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 	for _, c := range e.Controllers {
 		env := controllers.Env{
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
-			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, RootCA: e.RootCA,
+			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, Spares: e.scopes.guard.Spares, RootCA: e.RootCA,
 			Running: controllers.Names(e.Controllers), ExitCode: e.ExitCode,
 		}
 		identity := c.Identity(e.Mirror, e.Journal)

@@ -18,7 +18,7 @@ func (m *Mirror) applyEvent(f *feed, eventType watch.EventType, o *Object) {
 		// A list overtook the watch. If it never showed this object, the
 		// deletion still tells that its dependents had a real owner.
 		if eventType == watch.Deleted {
-			m.state.deletedAt.Add(o.UID, o.Revision)
+			m.state.deletedAt.Add(o.UID, deletion{o.Revision, o.home()})
 		}
 	} else {
 		switch {
@@ -96,6 +96,9 @@ func (m *Mirror) put(f *feed, o *Object) {
 		old = nil
 	}
 	o.origin.absentAt = max(o.origin.absentAt, m.state.absentAt(f.kind))
+	if f.resource.Aggregated {
+		o.origin.presentAt = m.state.delivered.upTo
+	}
 	switch {
 	case old != nil:
 		o.CreatedAt, o.TerminatingSince, o.origin = old.CreatedAt, old.TerminatingSince, old.origin
@@ -111,7 +114,7 @@ func (m *Mirror) put(f *feed, o *Object) {
 }
 
 func (m *Mirror) remove(f *feed, o *Object, revision uint64) {
-	m.state.deletedAt.Add(o.UID, revision)
+	m.state.deletedAt.Add(o.UID, deletion{revision, o.home()})
 	if m.state.byUID[o.UID] == nil {
 		return
 	}

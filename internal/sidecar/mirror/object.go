@@ -54,6 +54,14 @@ func (o *Object) Is(resource schema.GroupResource) bool {
 	return o.Resource.GroupResource() == resource
 }
 
+// home is the namespace that o is in, or that it is.
+func (o *Object) home() string {
+	if o.Is(Namespaces) {
+		return o.Name
+	}
+	return o.Namespace
+}
+
 // Ref identifies o.
 func (o *Object) Ref() object.Ref {
 	return object.Ref{Group: o.Resource.Group, Kind: o.Resource.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
@@ -61,7 +69,7 @@ func (o *Object) Ref() object.Ref {
 
 func newObject(resource *discovery.Resource, source metav1.Object) *Object {
 	o := &Object{Resource: resource, Revision: RevisionOf(resource, source.GetResourceVersion())}
-	o.origin = origin{presentAt: o.Revision, housekeeping: isHousekeeping(source)}
+	o.origin = originOf(source, o.Revision)
 	o.ObjectMeta = metav1.ObjectMeta{
 		Name:                       source.GetName(),
 		Namespace:                  source.GetNamespace(),

@@ -2,8 +2,7 @@ package mirror
 
 import (
 	"bytes"
-	"slices"
-	"strings"
+	"unique"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -16,10 +15,19 @@ const (
 
 // origin is how an object came to be, as far as the mirror could see.
 type origin struct {
-	// It was created after absentAt, and no later than presentAt.
+	// It was created after absentAt, and no later than presentAt. For an object
+	// of an aggregated API, presentAt is how far the mirror had come when it appeared.
 	absentAt, presentAt uint64
-	housekeeping        bool
+	creator             unique.Handle[string]
+	labelled, election  bool
 }
+
+const (
+	// coreAPIService is one that only the server writes.
+	coreAPIService = "v1."
+	// flowControlProducer is the field manager of the server's FlowSchemas and priority levels.
+	flowControlProducer = "api-priority-and-fairness-config-producer-v1"
+)
 
 // CreatedAfter also reports whether that is known. A list does not say when its
 // objects were created, and an aggregated API counts its own revisions.
@@ -31,9 +39,34 @@ func (o *Object) CreatedAfter(revision uint64) (after, known bool) {
 	return after, !after || o.origin.absentAt >= revision
 }
 
-// Housekeeping reports whether o is one that the server, the sidecar or a leader election keeps for itself.
-func (o *Object) Housekeeping() bool {
-	return o.origin.housekeeping
+// MayPredate reports whether o could have been there at the revision.
+func (o *Object) MayPredate(revision uint64) bool {
+	if o.Resource.Aggregated {
+		return o.origin.presentAt <= revision
+	}
+	return o.origin.absentAt < revision
+}
+
+// Creator returns the field manager that made o, which is a program's name
+// unless it gave another. It is empty if o first showed none, or several.
+func (o *Object) Creator() string {
+	return o.origin.creator.Value()
+}
+
+// Election reports whether o is the Lease of a leader election.
+func (o *Object) Election() bool {
+	return o.origin.election
+}
+
+// Housekeeping reports whether o is one that the server or the sidecar keeps for itself.
+func (s *State) Housekeeping(o *Object) bool {
+	creator := o.Creator()
+	if o.origin.labelled || creator == flowControlProducer {
+		return true
+	}
+	// The server writes under the name of its file, whatever that is.
+	core := s.Get(APIServices, "", coreAPIService)
+	return creator != "" && core != nil && creator == core.Creator()
 }
 
 // absentAt returns a revision at which k had no object that the mirror lacks.
@@ -48,16 +81,20 @@ func (s *State) absentAt(k *kind) uint64 {
 	}
 }
 
-func isHousekeeping(o metav1.Object) bool {
-	writers := o.GetManagedFields()
-	byServer := func(w metav1.ManagedFieldsEntry) bool {
-		return strings.HasPrefix(w.Manager, "kube-apiserver") || strings.HasPrefix(w.Manager, "api-priority-and-fairness-")
+func originOf(o metav1.Object, revision uint64) origin {
+	result := origin{presentAt: revision, labelled: o.GetLabels()[ManagedByLabel] == ManagedBySidecar}
+	creator, several := "", false
+	for _, w := range o.GetManagedFields() {
+		if w.Subresource == "" {
+			creator, several = w.Manager, several || creator != "" && creator != w.Manager
+		}
+		// Of the users of Leases, client-go's leader election alone counts their transitions.
+		result.election = result.election ||
+			w.APIVersion == "coordination.k8s.io/v1" && w.FieldsV1 != nil && bytes.Contains(w.FieldsV1.GetRawBytes(), []byte(`"f:leaseTransitions"`))
 	}
-	byOthers := func(w metav1.ManagedFieldsEntry) bool { return !byServer(w) && w.Subresource == "" }
-	// Of the users of Leases, client-go's leader election alone counts their transitions.
-	elects := func(w metav1.ManagedFieldsEntry) bool {
-		return w.APIVersion == "coordination.k8s.io/v1" && w.FieldsV1 != nil && bytes.Contains(w.FieldsV1.GetRawBytes(), []byte(`"f:leaseTransitions"`))
+	if several {
+		creator = ""
 	}
-	return o.GetLabels()[ManagedByLabel] == ManagedBySidecar || slices.ContainsFunc(writers, elects) ||
-		slices.ContainsFunc(writers, func(w metav1.ManagedFieldsEntry) bool { return byServer(w) && w.Subresource == "" }) && !slices.ContainsFunc(writers, byOthers)
+	result.creator = unique.Make(creator)
+	return result
 }

@@ -23,9 +23,14 @@ type State struct {
 
 	kinds             map[schema.GroupResource]*kind
 	byUID             map[types.UID]*Object
-	deletedAt         *lru.Cache // revisions, by UID
+	deletedAt         *lru.Cache // of a deletion, by UID
 	deletedNamespaces *lru.Cache // of names
 	delivered         revisions
+}
+
+type deletion struct {
+	revision uint64
+	home     string
 }
 
 // kind is the objects of one watched resource.
@@ -140,8 +145,18 @@ func (s *State) Unlistable() map[schema.GroupResource]error {
 // DeletedAt reports whether an object was recently seen to go, and by which revision.
 func (s *State) DeletedAt(uid types.UID) (revision uint64, deleted bool) {
 	value, deleted := s.deletedAt.Get(uid)
-	revision, _ = value.(uint64)
-	return revision, deleted
+	d, _ := value.(deletion)
+	return d.revision, deleted
+}
+
+// HomeOf returns the namespace that an object is in, or that it is, even if it has recently gone.
+func (s *State) HomeOf(uid types.UID) string {
+	if o := s.byUID[uid]; o != nil {
+		return o.home()
+	}
+	value, _ := s.deletedAt.Get(uid)
+	d, _ := value.(deletion)
+	return d.home
 }
 
 // NamespaceGone reports whether a namespace was recently seen to go, and has not come back.

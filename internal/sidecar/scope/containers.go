@@ -35,11 +35,12 @@ func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror
 	clear(r.protecting)
 	for _, o := range members {
 		var candidates iter.Seq[*mirror.Object]
-		takes := func(other *mirror.Object) bool { return !r.isHousekeeping(other) && !other.Resource.Aggregated }
+		takes := func(other *mirror.Object) bool { return !r.isHousekeeping(state, other) && !other.Resource.Aggregated }
 		switch {
 		case o.WaitsOn(metav1.FinalizerOrphanDependents):
 			candidates, takes = state.All(), func(other *mirror.Object) bool {
-				return slices.ContainsFunc(other.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == o.UID })
+				return !r.isOthers(other) && // The others are released.
+					slices.ContainsFunc(other.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == o.UID })
 			}
 		case o.Is(mirror.Namespaces) && !o.Terminating():
 			candidates = state.InNamespace(o.Name)
@@ -49,15 +50,15 @@ func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror
 			continue
 		}
 		for other := range candidates {
-			if takes(other) && !inScope.Has(other.UID) && (o.Terminating() || !r.cameBack(other)) {
-				r.protecting[o.UID] = "it would take " + other.Ref().String() + " along, which is not in the scope"
+			if takes(other) && !inScope.Has(other.UID) && (o.Terminating() || !r.cameBack(other) || r.isForeign(other)) {
+				r.protecting[o.UID] = takesAlong(other)
 			}
 		}
 	}
 }
 
 // dropConversion lets a CRD's objects be listed, and so removed, when its webhook has died.
-func (r *Reset) dropConversion(w Writer) func(context.Context, *mirror.Object) error {
+func (r *Reset) dropConversion(w Writer) action {
 	return func(ctx context.Context, crd *mirror.Object) error {
 		r.mu.Lock()
 		r.unconverted.Insert(crd.UID)
@@ -67,18 +68,26 @@ func (r *Reset) dropConversion(w Writer) func(context.Context, *mirror.Object) e
 }
 
 // finishContainer ends the deletion of an empty namespace or CRD.
-func (r *Reset) finishContainer(w Writer) func(context.Context, *mirror.Object) error {
+func (r *Reset) finishContainer(w Writer) action {
 	return func(ctx context.Context, o *mirror.Object) error {
+		unchanged := func(state *mirror.State) bool { return state.ByUID(o.UID) == o }
 		switch {
 		case len(strippable(o)) > 0:
 			return w.force(ctx, o)
 		case o.Is(mirror.CRDs):
 			// The server removes its own finalizer.
-			return r.awaitWhile(ctx, func(state *mirror.State) bool { return state.ByUID(o.UID) == o })
+			return r.awaitWhile(ctx, unchanged)
 		}
 		swept := slices.Contains(r.Controllers, controllers.Namespace)
 		if changed, err := w.finalize(ctx, o, swept); changed || err != nil {
 			return err
+		}
+		if !r.Includes(o.Name) { // A settle does not wait for it, if what claimed it has gone.
+			waiting, cancel := context.WithTimeout(ctx, crdPatience)
+			defer cancel()
+			if r.awaitWhile(waiting, unchanged) == nil {
+				return nil
+			}
 		}
 		for api, cause := range r.Mirror.Discovery().Unavailable() {
 			return fmt.Errorf("it waits for APIService %s.%s, which is unavailable (%w)", api.Version, api.Group, cause)

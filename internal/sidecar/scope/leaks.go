@@ -25,7 +25,7 @@ func (l Leak) String() string {
 
 // Leaks returns what the mirror has left of the scope.
 func (s Scope) Leaks(ctx context.Context) ([]Leak, error) {
-	members, err := s.members(ctx)
+	members, err := s.members(ctx, nil)
 	if err != nil {
 		return nil, err
 	}

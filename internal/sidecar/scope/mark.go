@@ -1,6 +1,7 @@
 package scope
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,11 +13,13 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 )
 
-// Mark is all there is to a scope, so the sidecar keeps nothing for it.
+// Mark says where and when a scope began.
 type Mark struct {
 	// Issuer names the mirror whose revision it has.
 	Issuer   string
 	Revision uint64
+	// Serial tells apart, and orders, those that began at one revision.
+	Serial uint64
 	// Namespaces are empty for the whole cluster.
 	Namespaces []string
 }
@@ -33,15 +36,15 @@ func CheckNamespaces(names []string) error {
 
 // String gives one word that a shell leaves alone.
 func (m Mark) String() string {
-	return strings.Join(slices.Concat([]string{m.Issuer, strconv.FormatUint(m.Revision, 10)}, m.Namespaces), ".")
+	return strings.Join(slices.Concat([]string{m.Issuer, strconv.FormatUint(m.Revision, 10), strconv.FormatUint(m.Serial, 10)}, m.Namespaces), ".")
 }
 
 // Parse reads a mark, which must be the issuer's.
 func Parse(text, issuer string) (m Mark, err error) {
 	parts := strings.Split(strings.TrimSpace(text), ".")
-	if len(parts) >= 2 {
-		m = Mark{Issuer: parts[0], Namespaces: parts[2:]}
-		m.Revision, err = strconv.ParseUint(parts[1], 10, 64)
+	if len(parts) >= 3 {
+		m = Mark{Issuer: parts[0], Namespaces: parts[3:]}
+		_, err = fmt.Sscanf(parts[1]+" "+parts[2]+"\n", "%d %d\n", &m.Revision, &m.Serial)
 	}
 	switch {
 	case m.Revision == 0 || err != nil || CheckNamespaces(m.Namespaces) != nil:
@@ -55,6 +58,16 @@ func Parse(text, issuer string) (m Mark, err error) {
 // Includes reports whether the scope reaches into a namespace.
 func (m Mark) Includes(namespace string) bool {
 	return len(m.Namespaces) == 0 || slices.Contains(m.Namespaces, namespace)
+}
+
+func (m Mark) precedes(other Mark) bool {
+	return cmp.Or(cmp.Compare(m.Revision, other.Revision), cmp.Compare(m.Serial, other.Serial)) < 0
+}
+
+// has reports whether o appeared where the scope is, since it began.
+func (m Mark) has(o *mirror.Object) bool {
+	newer, _ := o.CreatedAfter(m.Revision)
+	return newer && (m.Includes(o.Namespace) || o.Is(mirror.Namespaces) && m.Includes(o.Name))
 }
 
 // each visits the objects of any age that are where the scope is.

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/metadata"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
@@ -23,6 +25,11 @@ type Scope struct {
 	Reader metadata.Interface
 	// Controllers are the names of those that run.
 	Controllers []string
+	// Foreign, if set, picks the objects that are somebody else's, though they are
+	// younger than the mark. It runs under the mirror's lock.
+	Foreign func(*mirror.Object) bool
+	// Ended is whether those who made its objects have gone, and with them their leader elections.
+	Ended bool
 }
 
 type name struct {
@@ -37,19 +44,23 @@ var keptInEachNamespace = map[name]string{
 }
 
 // members returns what is left of the scope, in the order of a listing. With an
-// error, it leaves out the objects whose age cannot be learned.
-func (s Scope) members(ctx context.Context) (members []*mirror.Object, err error) {
+// error, it leaves out the objects whose age cannot be learned. former has the
+// objects that are known to have been members.
+func (s Scope) members(ctx context.Context, former sets.Set[types.UID]) (members []*mirror.Object, err error) {
 	var doubtful []*mirror.Object
 	s.Mirror.Read(func(state *mirror.State) {
-		s.each(state, func(o *mirror.Object) {
+		visit := func(o *mirror.Object) {
 			switch newer, known := o.CreatedAfter(s.Revision); {
-			case !newer || s.isHousekeeping(o) && !o.Terminating(): // A finalizer makes it somebody's.
+			case !newer || s.isForeign(o):
+			case s.isHousekeeping(state, o) && !o.Terminating(): // A finalizer makes it somebody's.
 			case known:
 				members = append(members, o)
 			default:
 				doubtful = append(doubtful, o)
 			}
-		})
+		}
+		s.each(state, visit)
+		s.eachClaimed(state, former, visit)
 	})
 	for _, o := range doubtful {
 		if existed, askErr := s.existedAtTheMark(ctx, o); askErr != nil {
@@ -62,9 +73,13 @@ func (s Scope) members(ctx context.Context) (members []*mirror.Object, err error
 	return members, err
 }
 
-func (s Scope) isHousekeeping(o *mirror.Object) bool {
+func (s Scope) isForeign(o *mirror.Object) bool {
+	return s.Foreign != nil && s.Foreign(o)
+}
+
+func (s Scope) isHousekeeping(state *mirror.State, o *mirror.Object) bool {
 	keeper, kept := keptInEachNamespace[name{o.Resource.GroupResource(), o.Name}]
-	return o.Housekeeping() || kept && slices.Contains(s.Controllers, keeper)
+	return state.Housekeeping(o) || o.Election() && !s.Ended || kept && slices.Contains(s.Controllers, keeper)
 }
 
 // existedAtTheMark works until the server compacts that revision, five minutes later at the soonest.
@@ -74,4 +89,12 @@ func (s Scope) existedAtTheMark(ctx context.Context, o *mirror.Object) (bool, er
 		ResourceVersion: strconv.FormatUint(s.Revision, 10), ResourceVersionMatch: metav1.ResourceVersionMatchExact,
 	})
 	return err == nil && len(list.Items) > 0 && list.Items[0].UID == o.UID, err
+}
+
+func uidsOf(objects []*mirror.Object) sets.Set[types.UID] {
+	uids := make(sets.Set[types.UID], len(objects))
+	for _, o := range objects {
+		uids.Insert(o.UID)
+	}
+	return uids
 }

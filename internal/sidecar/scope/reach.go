@@ -69,10 +69,16 @@ func (r *Reach) Extend() (grew bool) {
 	r.scope.Mirror.Read(func(state *mirror.State) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		for size := -1; size != len(r.namespaces)+len(r.owners); {
-			grew, size = size >= 0, len(r.namespaces)+len(r.owners)
-			r.extend(state)
+		before := len(r.namespaces) + len(r.owners)
+		r.scope.eachClaimed(state, nil, func(o *mirror.Object) {
+			if o.Is(mirror.Namespaces) {
+				r.namespaces.Insert(o.Name)
+			}
+		})
+		for size := -1; size != len(r.namespaces)+len(r.owners); r.extend(state) {
+			size = len(r.namespaces) + len(r.owners)
 		}
+		grew = len(r.namespaces)+len(r.owners) > before
 		if r.going == nil {
 			r.going = clusterScopedGoing(state)
 			grew = grew || len(r.going) > 0

@@ -5,36 +5,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 )
 
 const (
-	concurrentRemovals = 20
 	// maxComebacks is in how many steps a reset removes objects that are younger than itself.
 	maxComebacks = 10
-	// maxAttempts is how often it acts on one object. A Pod with finalizers needs three.
-	maxAttempts = 10
-	// admissionLag is for how long the server may go on calling a webhook that has
-	// been deleted. Nothing tells when it has stopped, so a refusal is tried again.
-	admissionLag, admissionRetry = 2 * time.Second, 5 * time.Millisecond
-	// The server usually forgets a webhook within webhookLag, and reads its policies once a second.
-	webhookLag, policyLag = 100 * time.Millisecond, 1100 * time.Millisecond
-	maxNamed              = 10
+	// maxPauses is how many steps it leaves to reconcilers whose objects have only just become terminating.
+	maxPauses = 10
+	maxNamed  = 10
 )
 
 // ErrUnfinished is the cause when a reset has done all it can, and something is left.
@@ -44,9 +34,15 @@ var ErrUnfinished = errors.New("cannot reset")
 // and the reconcilers do what follows.
 type Reset struct {
 	Scope
-	began     uint64 // the revision of its first step
-	comebacks int
-	attempts  map[types.UID]int
+	guard *Guard
+	// taking is told of the members before each step.
+	taking func([]*mirror.Object)
+
+	began             uint64 // the revision of its first step
+	comebacks, pauses int
+	// former are all that have been members, and hadTurn the held ones whose reconcilers have been waited for.
+	former, hadTurn sets.Set[types.UID]
+	attempts        map[types.UID]int
 	// admissionChanged is when it last deleted a webhook or a policy, and
 	// admissionForgotten when the server should have stopped applying them.
 	admissionChanged, admissionForgotten time.Time
@@ -58,125 +54,140 @@ type Reset struct {
 	unconverted sets.Set[types.UID]  // CRDs that have lost their conversion webhook
 }
 
-// NewReset returns a reset that has done nothing yet.
-func (s Scope) NewReset() *Reset {
-	return &Reset{Scope: s, unconverted: sets.New[types.UID](), attempts: map[types.UID]int{}, protecting: map[types.UID]string{}, blocked: map[types.UID]string{}}
+// NewReset returns a reset that has done nothing yet. Before each step it tells taking what it is going to remove.
+func (s Scope) NewReset(guard *Guard, taking func([]*mirror.Object)) *Reset {
+	return &Reset{
+		Scope: s, guard: guard, taking: taking,
+		former: sets.New[types.UID](), hadTurn: sets.New[types.UID](), unconverted: sets.New[types.UID](),
+		attempts: map[types.UID]int{}, protecting: map[types.UID]string{}, blocked: map[types.UID]string{},
+	}
+}
+
+// Progress is how a step has left a reset.
+type Progress struct {
+	Done bool `json:"done"`
+	// Finalizers is whether any member had a finalizer that a reconciler may remove.
+	Finalizers bool `json:"finalizers"`
+	// Stripped are those that the step took such finalizers from.
+	Stripped []Held `json:"stripped,omitempty"`
+}
+
+// stage is one way of removing members.
+type stage struct {
+	takes  func(*mirror.Object) bool
+	act    action
+	strips bool
 }
 
 // Step takes the gentlest step that is left, on a mirror that has caught up. The
 // first forces nothing and is never the last, so that reconcilers have had their turn.
-func (r *Reset) Step(ctx context.Context, w Writer) (done bool, err error) {
-	members, doubt := r.members(ctx)
-	first := r.began == 0
-	var chosen []*mirror.Object
-	var act func(context.Context, *mirror.Object) error
+func (r *Reset) Step(ctx context.Context, w Writer) (Progress, error) {
+	members, doubt := r.members(ctx, r.former)
+	inScope, first := uidsOf(members), r.began == 0
+	progress := Progress{Finalizers: slices.ContainsFunc(members, hasForeignFinalizer)}
+	maps.Copy(r.former, inScope)
+	r.taking(members)
+
+	var adopted []*mirror.Object
 	r.Mirror.Read(func(state *mirror.State) {
 		if first {
 			r.began = state.Revision()
 		}
-		chosen, act = r.choose(state, members, w, !first)
+		r.blockWhatOlderObjectsNeed(state, members, inScope)
+		adopted = r.adopted(state, members)
+	})
+	// A caller that watches reconcilers must first see what they do without this reset.
+	if first && progress.Finalizers && !slices.ContainsFunc(members, IsAdmission) {
+		return progress, nil
+	}
+	// The scope's own webhooks, which go first, could refuse a release.
+	if !slices.ContainsFunc(members, func(o *mirror.Object) bool { return IsAdmission(o) && r.attempts[o.UID] == 0 && !r.cameBack(o) }) {
+		if err := r.release(ctx, w, adopted, inScope); err != nil {
+			return progress, err
+		}
+	}
+
+	var chosen []*mirror.Object
+	var next stage
+	r.Mirror.Read(func(state *mirror.State) {
+		chosen, next = r.choose(members, r.stages(state, members, inScope, w, !first))
 	})
 	if slices.ContainsFunc(chosen, r.cameBack) {
 		if r.comebacks++; r.comebacks > maxComebacks {
-			return false, r.unfinished(members)
+			return progress, r.unfinished(members)
 		}
 	}
 	switch {
+	case len(chosen) > 0 && next.act == nil:
+		r.pauses++
+		maps.Copy(r.hadTurn, uidsOf(chosen))
+		return progress, nil
 	case len(chosen) > 0 || first:
-		return false, r.apply(ctx, chosen, act)
+		if next.strips {
+			progress.Stripped = heldAmong(chosen)
+		}
+		return progress, r.apply(ctx, chosen, next.act)
 	case len(members) > 0:
-		return false, r.unfinished(members)
+		return progress, r.unfinished(members)
 	}
 	activity.Sleep(ctx, time.Until(r.admissionForgotten))
-	err = cmp.Or(doubt, ctx.Err())
-	return err == nil, err
+	err := cmp.Or(doubt, ctx.Err())
+	return Progress{Done: err == nil}, err
 }
 
-// choose returns the first stage that has anything to do.
-func (r *Reset) choose(state *mirror.State, members []*mirror.Object, w Writer, force bool) ([]*mirror.Object, func(context.Context, *mirror.Object) error) {
-	inScope, unlistable := sets.New[types.UID](), state.Unlistable()
-	for _, o := range members {
-		inScope.Insert(o.UID)
-	}
-	r.blockWhatOlderObjectsNeed(state, members, inScope)
+// stages are in the order of their force. One with no act leaves the step to the reconcilers.
+func (r *Reset) stages(state *mirror.State, members []*mirror.Object, inScope sets.Set[types.UID], w Writer, force bool) []stage {
+	unlistable := state.Unlistable()
 	alive := func(o *mirror.Object) bool { return !o.Terminating() && !isContainer(o) }
+	stuck := func(o *mirror.Object) bool { return force && o.Terminating() && !isContainer(o) }
+	ownedBy := func(o *mirror.Object, is func(*mirror.Object) bool) bool {
+		return slices.ContainsFunc(ownership.Owners(state, o), func(owner ownership.Owner) bool {
+			return owner.Status == ownership.Exists && inScope.Has(owner.UID) && is(owner.Object)
+		})
+	}
 	// What a finalizer keeps creating must not put off the stripping of that finalizer.
 	root := func(o *mirror.Object) bool {
-		return alive(o) && !r.cameBack(o) && !slices.ContainsFunc(ownership.Owners(state, o), func(owner ownership.Owner) bool {
-			return owner.Status == ownership.Exists && inScope.Has(owner.UID)
-		})
+		return alive(o) && !r.cameBack(o) && !ownedBy(o, func(*mirror.Object) bool { return true })
 	}
 	// Deleting a container of something that cannot go would leave it terminating.
 	emptied := force && !slices.ContainsFunc(members, func(o *mirror.Object) bool { return !isContainer(o) })
 
-	for _, stage := range []struct {
-		takes func(*mirror.Object) bool
-		act   func(context.Context, *mirror.Object) error
-	}{
-		{func(o *mirror.Object) bool { return alive(o) && isAdmission(o) && !r.cameBack(o) }, w.delete},
-		{func(o *mirror.Object) bool { return o.Terminating() && isAdmission(o) }, w.force},
-		{func(o *mirror.Object) bool {
+	return []stage{
+		{takes: func(o *mirror.Object) bool { return alive(o) && IsAdmission(o) && !r.cameBack(o) }, act: w.delete},
+		{takes: func(o *mirror.Object) bool {
+			return o.Terminating() && IsAdmission(o) && (!isHeld(o) || r.hadTurn.Has(o.UID))
+		}, act: w.force, strips: true},
+		{takes: func(o *mirror.Object) bool {
 			return o.Is(mirror.CRDs) && unlistable[resourceOf(o)] != nil && !r.unconverted.Has(o.UID)
-		}, r.dropConversion(w)},
+		}, act: r.dropConversion(w)},
 		// A finalizer's work may need the rest, such as a Secret.
-		{func(o *mirror.Object) bool { return root(o) && hasForeignFinalizer(o) }, w.delete},
-		{root, w.delete},
-		{func(o *mirror.Object) bool { return force && o.Terminating() && !isContainer(o) }, w.force},
-		{func(o *mirror.Object) bool { return force && alive(o) }, w.delete}, // such as a cycle
-		{func(o *mirror.Object) bool { return emptied && !o.Terminating() }, w.delete},
-		{func(*mirror.Object) bool { return emptied }, r.finishContainer(w)},
-	} {
-		chosen := slices.DeleteFunc(slices.Clone(members), func(o *mirror.Object) bool { return r.obstacle(o) != "" || !stage.takes(o) })
+		{takes: func(o *mirror.Object) bool { return root(o) && hasForeignFinalizer(o) }, act: w.delete},
+		{takes: func(o *mirror.Object) bool { return isHeld(o) && !r.hadTurn.Has(o.UID) && r.pauses < maxPauses }},
+		{takes: root, act: w.delete},
+		// Or it may be waiting for a dependent to go.
+		{takes: func(o *mirror.Object) bool { return stuck(o) && ownedBy(o, isHeld) }, act: w.force, strips: true},
+		{takes: stuck, act: w.force, strips: true},
+		{takes: func(o *mirror.Object) bool { return force && alive(o) }, act: w.delete}, // such as a cycle
+		{takes: func(o *mirror.Object) bool { return emptied && !o.Terminating() }, act: w.delete},
+		{takes: func(*mirror.Object) bool { return emptied }, act: r.finishContainer(w), strips: true},
+	}
+}
+
+// choose returns the first stage that has anything to do.
+func (r *Reset) choose(members []*mirror.Object, stages []stage) ([]*mirror.Object, stage) {
+	for _, s := range stages {
+		chosen := slices.DeleteFunc(slices.Clone(members), func(o *mirror.Object) bool { return r.obstacle(o) != "" || !s.takes(o) })
 		if len(chosen) > 0 {
-			return chosen, stage.act
+			return chosen, s
 		}
 	}
-	return nil, nil
+	return nil, stage{}
 }
 
-func (r *Reset) apply(ctx context.Context, objects []*mirror.Object, act func(context.Context, *mirror.Object) error) error {
-	var all errgroup.Group
-	all.SetLimit(concurrentRemovals)
-	for _, o := range objects {
-		if r.attempts[o.UID]++; r.attempts[o.UID] > maxAttempts {
-			r.block(o, "the server takes each write that would remove it, and something undoes that: is it a mutating webhook?")
-			continue
-		}
-		all.Go(func() error {
-			for {
-				switch err := act(ctx, o); {
-				// The gate has judged these: the object has gone or changed, or the next step has another gate.
-				case err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) || errors.Is(err, requests.ErrClosed):
-					return nil
-				case ctx.Err() != nil:
-					return ctx.Err()
-				case errors.Is(err, requests.ErrInterrupted) || time.Since(r.admissionChanged) < admissionLag && apierrors.IsForbidden(err):
-					activity.Sleep(ctx, admissionRetry)
-				default:
-					r.block(o, object.Text(err.Error()))
-					return nil
-				}
-			}
-		})
-	}
-	err := all.Wait()
-	for _, o := range objects {
-		if isAdmission(o) {
-			lag := policyLag
-			if strings.HasSuffix(o.Resource.Kind, "WebhookConfiguration") {
-				lag = webhookLag
-			}
-			r.admissionChanged = time.Now()
-			r.admissionForgotten = r.admissionChanged.Add(max(lag, time.Until(r.admissionForgotten)))
-		}
-	}
-	return err
-}
-
-func (r *Reset) block(o *mirror.Object, why string) {
+func (r *Reset) block(uid types.UID, why string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.blocked[o.UID] = why
+	r.blocked[uid] = why
 }
 
 func (r *Reset) obstacle(o *mirror.Object) string {
@@ -211,8 +222,4 @@ func (r *Reset) unfinished(members []*mirror.Object) error {
 		lines = append(lines[:maxNamed], fmt.Sprintf("… and %d more", more))
 	}
 	return fmt.Errorf("%w:\n%s", ErrUnfinished, strings.Join(lines, "\n"))
-}
-
-func isAdmission(o *mirror.Object) bool {
-	return o.Resource.Group == admissionv1.GroupName
 }

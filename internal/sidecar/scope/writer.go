@@ -69,15 +69,20 @@ func (w Writer) force(ctx context.Context, o *mirror.Object) error {
 	return w.of(o).Delete(ctx, o.Name, metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &o.UID}, GracePeriodSeconds: ptr.To[int64](0)})
 }
 
+func (w Writer) setOwners(ctx context.Context, o *mirror.Object, owners []metav1.OwnerReference) error {
+	return w.patch(ctx, o, mergePatch{Metadata: patchedMetadata{ResourceVersion: o.ResourceVersion, OwnerReferences: &owners}})
+}
+
 type mergePatch struct {
 	Metadata patchedMetadata `json:"metadata"`
 	Spec     json.RawMessage `json:"spec,omitempty"`
 }
 
 type patchedMetadata struct {
-	UID             types.UID `json:"uid"`
-	ResourceVersion string    `json:"resourceVersion,omitempty"`
-	Finalizers      *[]string `json:"finalizers,omitempty"`
+	UID             types.UID                `json:"uid"`
+	ResourceVersion string                   `json:"resourceVersion,omitempty"`
+	Finalizers      *[]string                `json:"finalizers,omitempty"`
+	OwnerReferences *[]metav1.OwnerReference `json:"ownerReferences,omitempty"`
 }
 
 func (w Writer) patch(ctx context.Context, o *mirror.Object, patch mergePatch) error {
@@ -118,5 +123,9 @@ var ownFinalizers = []string{
 
 // hasForeignFinalizer reports whether a reconciler may have work to do when o is deleted.
 func hasForeignFinalizer(o *mirror.Object) bool {
-	return slices.ContainsFunc(o.Finalizers, func(f string) bool { return !slices.Contains(ownFinalizers, f) })
+	return len(foreignFinalizers(o)) > 0
+}
+
+func foreignFinalizers(o *mirror.Object) []string {
+	return slices.DeleteFunc(slices.Clone(o.Finalizers), func(f string) bool { return slices.Contains(ownFinalizers, f) })
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -33,6 +34,8 @@ type Config struct {
 	Workers int
 	// BackoffsHeld reports whether failed items must wait for [Collector.EndBackoffs].
 	BackoffsHeld func() bool
+	// Spares, if set, picks the dependents that are to lose their owners, and not go with them.
+	Spares func(dependent types.UID, owners []metav1.OwnerReference) bool
 }
 
 // Collector is one life of upstream's collector, with a graph of its own.

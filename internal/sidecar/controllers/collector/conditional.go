@@ -26,6 +26,9 @@ var errChanged = errors.New("it has changed since it was read")
 func (r resourceClient) deleteAsRead(name string, options metav1.DeleteOptions) error {
 	uid, version := options.Preconditions.UID, options.Preconditions.ResourceVersion
 	read := r.c.readings.spend(*uid)
+	if spared, err := r.spare(name, *uid, read); spared || err != nil {
+		return err
+	}
 	if version == nil { // Some aggregated servers have no versions.
 		return r.ResourceInterface.Delete(r.lifetime, name, options)
 	}

@@ -1,0 +1,178 @@
+package turns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
+)
+
+const (
+	// lateWrites is how long the server may take to commit a request whose sender has been killed.
+	lateWrites = 50 * time.Millisecond
+	// settlePatience bounds the wait for what the controllers make of a suite's last writes.
+	settlePatience = 2 * time.Second
+	// cleanUpPatience bounds each removal.
+	cleanUpPatience  = time.Minute
+	concurrentEvents = 20
+)
+
+// leftovers are the objects that appeared during a turn.
+type leftovers struct {
+	suite    string
+	programs sets.Set[string]
+	// strangers made objects of their own meanwhile.
+	strangers sets.Set[string]
+	// After until, and up to late, only its own programs and the controllers still wrote for it.
+	since, started, until, late uint64
+}
+
+// has reports whether an object that appeared after since is among them.
+func (l *leftovers) has(o *mirror.Object) bool {
+	after := func(revision uint64) bool { newer, _ := o.CreatedAfter(revision); return newer }
+	switch creator := o.Creator(); {
+	case after(l.late) || l.strangers.Has(creator):
+		return false
+	case o.Is(mirror.CRDs) && (!after(l.started) || o.Revision > l.late):
+		// The server holds up the objects of a new CRD for two seconds, which a warm start is meant to save.
+		// One that has been written since is the next suite's.
+		return false
+	case l.started == 0: // It may never have used the cluster.
+		return l.programs.Has(creator)
+	case after(l.until):
+		return l.programs.Has(creator) || creator == apiserver.UserAgent
+	}
+	return true
+}
+
+// end notes what a turn has left, and removes at once what would get in a person's way.
+func (t *Turns) end(ctx context.Context, mine *turn) {
+	l := &leftovers{suite: mine.suite, programs: mine.programs, since: mine.since, started: mine.started}
+	var ok bool
+	if l.until, ok = t.revision(ctx); !ok {
+		return
+	}
+	if !mine.departed {
+		activity.Sleep(ctx, lateWrites)
+	}
+	if l.late, ok = t.revision(ctx); !ok {
+		return
+	}
+	l.strangers = t.strangers.others(mine.programs)
+	if err := t.tidy(ctx, mine, l); err != nil && ctx.Err() == nil {
+		t.engine.Log.Info(fmt.Sprintf("Warning: cannot tidy up after %s: %v", mine.suite, err))
+	}
+	settling, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	_ = t.engine.Settle(settling) // What is in its way goes with the leftovers.
+	if l.late, ok = t.revision(ctx); ok {
+		t.update(func() { t.leftovers = append(t.leftovers, l) })
+	}
+}
+
+// tidy ends a turn's pause and removes its envtest's webhooks, and any others among its leftovers.
+func (t *Turns) tidy(ctx context.Context, mine *turn, l *leftovers) error {
+	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
+	defer cancel()
+	if !mine.paused {
+		if err := t.engine.Resume(ctx); err != nil {
+			return err
+		}
+	}
+	var webhooks sets.Set[types.UID]
+	t.look(func() { webhooks = mine.webhooks.Clone() })
+	return t.removeWebhooks(ctx, webhooks, l)
+}
+
+func (t *Turns) removeWebhooks(ctx context.Context, uids sets.Set[types.UID], l *leftovers) error {
+	return t.remove(ctx, func(o *mirror.Object) bool {
+		if uids.Has(o.UID) {
+			return true
+		}
+		if l == nil || !scope.IsWebhook(o) {
+			return false
+		}
+		newer, _ := o.CreatedAfter(l.since)
+		return newer && l.has(o)
+	})
+}
+
+// remove removes the chosen webhook configurations.
+func (t *Turns) remove(ctx context.Context, chosen func(*mirror.Object) bool) error {
+	if err := t.engine.Mirror.Sync(ctx); err != nil {
+		return err
+	}
+	if len(t.webhooks(chosen)) == 0 {
+		return nil
+	}
+	return t.engine.Remove(ctx, chosen)
+}
+
+func (t *Turns) webhooks(chosen func(*mirror.Object) bool) (found []*mirror.Object) {
+	t.engine.Mirror.Read(func(state *mirror.State) {
+		for resource := range state.Watched() {
+			for o := range state.In(resource.GroupResource(), "") {
+				if scope.IsWebhook(o) && chosen(o) {
+					found = append(found, o)
+				}
+			}
+		}
+	})
+	return found
+}
+
+// removeLeftovers returns a warning if some stay.
+func (t *Turns) removeLeftovers(ctx context.Context) (warning string) {
+	var all []*leftovers
+	t.update(func() { all, t.leftovers = t.leftovers, nil })
+	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
+	defer cancel()
+	for _, l := range all {
+		err := t.engine.RemoveLeftovers(ctx, l.since, func(o *mirror.Object) bool { return !l.has(o) })
+		if errors.Is(err, engine.ErrPausedReset) {
+			t.update(func() { t.leftovers = append(t.leftovers, l) })
+		} else {
+			err = errors.Join(err, t.removeEvents(ctx, l))
+		}
+		if err != nil {
+			warning = fmt.Sprintf("some of what %s left is still there: %v", l.suite, err)
+		}
+	}
+	return warning
+}
+
+// removeEvents removes those that were last written during the turn. No scope has them, but a test may count them.
+func (t *Turns) removeEvents(ctx context.Context, l *leftovers) error {
+	events := t.engine.Mirror.Reader().Resource(corev1.SchemeGroupVersion.WithResource(mirror.Events.Resource))
+	list, err := events.List(ctx, metav1.ListOptions{})
+	if err != nil || l.started == 0 {
+		return err
+	}
+	var all errgroup.Group
+	all.SetLimit(concurrentEvents)
+	for _, event := range list.Items {
+		if revision, _ := apiserver.ParseRevision(event.ResourceVersion); revision > l.since && revision <= l.until {
+			all.Go(func() error {
+				err := events.Namespace(event.Namespace).Delete(ctx, event.Name, *metav1.NewRVDeletionPrecondition(event.ResourceVersion))
+				if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+					return nil
+				}
+				return err
+			})
+		}
+	}
+	return all.Wait()
+}
