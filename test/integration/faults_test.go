@@ -147,6 +147,6 @@ func TestTheControlServerRefusesStrangersAndLargeRequests(t *testing.T) {
 	atLimit := strings.Repeat(" ", 16<<10) // an empty form
 	f.Expect(statusOf(control, "POST /settle", atLimit)).To(Equal(http.StatusOK))
 	f.Expect(statusOf(control, "POST /settle", atLimit+"x")).To(Equal(http.StatusRequestEntityTooLarge))
-	f.Expect(statusOf(control, "GET /explain?name="+atLimit, "")).To(Equal(http.StatusRequestEntityTooLarge))
+	f.Expect(statusOf(control, "GET /explain?name="+strings.Repeat("x", len(atLimit)), "")).To(Equal(http.StatusRequestEntityTooLarge))
 	f.ExpectCascadeWorks()
 }
