@@ -359,7 +359,7 @@ func TestADeletedCRDAndItsObjectsAreNoLeaks(t *testing.T) {
 	f.Expect(scope.Leaks(f.Ctx)).To(BeEmpty())
 }
 
-func TestAPolicyOfTheScopeNoLongerAppliesAfterReset(t *testing.T) {
+func TestAPolicyAppliesAfterSettleAndNoLongerAfterReset(t *testing.T) {
 	f := given(t)
 	if _, err := f.Typed.AdmissionregistrationV1().ValidatingAdmissionPolicies().List(f.Ctx, metav1.ListOptions{}); apierrors.IsNotFound(err) {
 		t.Skip("this server has no policies")
@@ -375,10 +375,8 @@ spec:
 	f.Must(err)
 	f.Create(Kind{APIVersion: "admissionregistration.k8s.io/v1", Name: "ValidatingAdmissionPolicyBinding", ClusterScoped: true}, name,
 		With(`spec: {policyName: `+name+`, validationActions: [Deny]}`))
-	f.Eventually(func() error {
-		_, err := f.TryCreate(Secret, Unique("early"))
-		return err
-	}).Should(HaveOccurred())
+	f.Settle()
+	f.Expect(f.TryCreate(Secret, "refused")).Error().To(HaveOccurred())
 
 	f.Must(scope.Reset(f.Ctx))
 

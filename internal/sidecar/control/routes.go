@@ -87,7 +87,11 @@ func callEngine(ctx context.Context, e *engine.Engine, query url.Values, handle 
 	case errors.Is(err, context.DeadlineExceeded):
 		return reply{}, refuse(codeTimeout, "time ran out%s", obstacles(ctx, e, query, " while the sidecar was catching up with the API server"))
 	case errors.Is(err, engine.ErrObstructed):
-		return reply{}, refuse(codeObstructed, "%w%s", err, obstacles(ctx, e, query, ": a request failed, and has since succeeded; try again"))
+		otherwise := ": a request failed, and has since succeeded; try again"
+		if errors.Is(err, engine.ErrServerStuck) {
+			otherwise = ""
+		}
+		return reply{}, refuse(codeObstructed, "%w%s", err, obstacles(ctx, e, query, otherwise))
 	case errors.Is(err, engine.ErrPaused), errors.Is(err, engine.ErrPausedReset):
 		return reply{}, refusal{err, codePaused}
 	case errors.Is(err, scope.ErrUnfinished):

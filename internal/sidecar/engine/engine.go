@@ -68,6 +68,7 @@ func Start(ctx context.Context, config Config) *Engine {
 	e.replaceGeneration(e.Paused.Load())
 	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.rebuildIfLost})
 	e.Mirror.Observe(e.lifetime, mirror.Observer{OnKinds: e.retryForNewKinds, OnChange: e.retryForNewWebhooks})
+	e.Mirror.Observe(e.lifetime, mirror.Observer{OnChange: e.settles.admission.Note})
 	e.running.Go(func() { e.Mirror.Run(e.lifetime) })
 	e.running.Go(e.retryInBackground)
 	return e

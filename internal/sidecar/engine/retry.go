@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
@@ -148,7 +147,7 @@ func (e *Engine) retryForNewKinds(*mirror.State, mirror.KindsChange) {
 
 // retryForNewWebhooks cuts such requests. The server would wait out the webhook's time-out.
 func (e *Engine) retryForNewWebhooks(_ *mirror.State, change mirror.Change) {
-	if change.Old != nil && change.Old.Resource.Group == admissionv1.GroupName {
+	if change.Old != nil && change.Old.IsAdmission() {
 		time.AfterFunc(webhookLag+webhookPatience, func() { e.generation.Load().gate.Interrupt(webhookPatience) })
 	}
 }

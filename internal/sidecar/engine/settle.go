@@ -34,6 +34,7 @@ type settles struct {
 
 	retryHolds retryHolds
 	uptake     uptake.Waiter
+	admission  uptake.Admission
 }
 
 // Settle returns once all that follows from earlier writes has been done.

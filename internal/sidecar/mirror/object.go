@@ -2,7 +2,9 @@ package mirror
 
 import (
 	"slices"
+	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -52,6 +54,16 @@ func (o *Object) WaitsOn(finalizer string) bool {
 // Is reports whether o belongs to the resource.
 func (o *Object) Is(resource schema.GroupResource) bool {
 	return o.Resource.GroupResource() == resource
+}
+
+// IsAdmission reports whether o is a webhook's configuration, a policy or its binding.
+func (o *Object) IsAdmission() bool {
+	return o.Resource.Group == admissionv1.GroupName
+}
+
+// IsWebhook reports whether o is a webhook's configuration.
+func (o *Object) IsWebhook() bool {
+	return o.IsAdmission() && strings.HasSuffix(o.Resource.Kind, "WebhookConfiguration")
 }
 
 // home is the namespace that o is in, or that it is.

@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
@@ -24,8 +22,6 @@ const (
 	// admissionLag is for how long the server may go on calling a webhook that has
 	// been deleted. Nothing tells when it has stopped, so a refusal is tried again.
 	admissionLag, admissionRetry = 2 * time.Second, 5 * time.Millisecond
-	// The server usually forgets a webhook within webhookLag, and reads its policies once a second.
-	webhookLag, policyLag = 100 * time.Millisecond, 1100 * time.Millisecond
 )
 
 type action func(context.Context, *mirror.Object) error
@@ -41,15 +37,8 @@ func (r *Reset) apply(ctx context.Context, objects []*mirror.Object, act action)
 		return undone
 	})
 	err := r.eachAtOnce(ctx, objects, act, func(o *mirror.Object, why string) { r.block(o.UID, why) })
-	for _, o := range objects {
-		if IsAdmission(o) {
-			lag := policyLag
-			if IsWebhook(o) {
-				lag = webhookLag
-			}
-			r.admissionChanged = time.Now()
-			r.admissionForgotten = r.admissionChanged.Add(max(lag, time.Until(r.admissionForgotten)))
-		}
+	if slices.ContainsFunc(objects, (*mirror.Object).IsAdmission) {
+		r.admissionChanged = time.Now()
 	}
 	return err
 }
@@ -77,14 +66,4 @@ func (r *Reset) eachAtOnce(ctx context.Context, objects []*mirror.Object, act ac
 		})
 	}
 	return all.Wait()
-}
-
-// IsAdmission reports whether o is a webhook's configuration, a policy or its binding.
-func IsAdmission(o *mirror.Object) bool {
-	return o.Resource.Group == admissionv1.GroupName
-}
-
-// IsWebhook reports whether o is a webhook's configuration.
-func IsWebhook(o *mirror.Object) bool {
-	return IsAdmission(o) && strings.HasSuffix(o.Resource.Kind, "WebhookConfiguration")
 }

@@ -14,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/ownership"
 )
@@ -41,11 +40,9 @@ type Reset struct {
 	began             uint64 // the revision of its first step
 	comebacks, pauses int
 	// former are all that have been members, and hadTurn the held ones whose reconcilers have been waited for.
-	former, hadTurn sets.Set[types.UID]
-	attempts        map[types.UID]int
-	// admissionChanged is when it last deleted a webhook or a policy, and
-	// admissionForgotten when the server should have stopped applying them.
-	admissionChanged, admissionForgotten time.Time
+	former, hadTurn  sets.Set[types.UID]
+	attempts         map[types.UID]int
+	admissionChanged time.Time // when it last deleted a webhook or a policy
 	// protecting has why a member must stay, for the sake of an object outside the scope.
 	protecting map[types.UID]string
 
@@ -97,11 +94,11 @@ func (r *Reset) Step(ctx context.Context, w Writer) (Progress, error) {
 		adopted = r.adopted(state, members)
 	})
 	// A caller that watches reconcilers must first see what they do without this reset.
-	if first && progress.Finalizers && !slices.ContainsFunc(members, IsAdmission) {
+	if first && progress.Finalizers && !slices.ContainsFunc(members, (*mirror.Object).IsAdmission) {
 		return progress, nil
 	}
 	// The scope's own webhooks, which go first, could refuse a release.
-	if !slices.ContainsFunc(members, func(o *mirror.Object) bool { return IsAdmission(o) && r.attempts[o.UID] == 0 && !r.cameBack(o) }) {
+	if !slices.ContainsFunc(members, func(o *mirror.Object) bool { return o.IsAdmission() && r.attempts[o.UID] == 0 && !r.cameBack(o) }) {
 		if err := r.release(ctx, w, adopted, inScope); err != nil {
 			return progress, err
 		}
@@ -130,7 +127,6 @@ func (r *Reset) Step(ctx context.Context, w Writer) (Progress, error) {
 	case len(members) > 0:
 		return progress, r.unfinished(members)
 	}
-	activity.Sleep(ctx, time.Until(r.admissionForgotten))
 	err := cmp.Or(doubt, ctx.Err())
 	return Progress{Done: err == nil}, err
 }
@@ -153,9 +149,9 @@ func (r *Reset) stages(state *mirror.State, members []*mirror.Object, inScope se
 	emptied := force && !slices.ContainsFunc(members, func(o *mirror.Object) bool { return !isContainer(o) })
 
 	return []stage{
-		{takes: func(o *mirror.Object) bool { return alive(o) && IsAdmission(o) && !r.cameBack(o) }, act: w.delete},
+		{takes: func(o *mirror.Object) bool { return alive(o) && o.IsAdmission() && !r.cameBack(o) }, act: w.delete},
 		{takes: func(o *mirror.Object) bool {
-			return o.Terminating() && IsAdmission(o) && (!isHeld(o) || r.hadTurn.Has(o.UID))
+			return o.Terminating() && o.IsAdmission() && (!isHeld(o) || r.hadTurn.Has(o.UID))
 		}, act: w.force, strips: true},
 		{takes: func(o *mirror.Object) bool {
 			return o.Is(mirror.CRDs) && unlistable[resourceOf(o)] != nil && !r.unconverted.Has(o.UID)

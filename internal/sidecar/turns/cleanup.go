@@ -17,7 +17,6 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 const (
@@ -102,7 +101,7 @@ func (t *Turns) removeWebhooks(ctx context.Context, uids sets.Set[types.UID], l 
 		if uids.Has(o.UID) {
 			return true
 		}
-		if l == nil || !scope.IsWebhook(o) {
+		if l == nil || !o.IsWebhook() {
 			return false
 		}
 		newer, _ := o.CreatedAfter(l.since)
@@ -125,7 +124,7 @@ func (t *Turns) webhooks(chosen func(*mirror.Object) bool) (found []*mirror.Obje
 	t.engine.Mirror.Read(func(state *mirror.State) {
 		for resource := range state.Watched() {
 			for o := range state.In(resource.GroupResource(), "") {
-				if scope.IsWebhook(o) && chosen(o) {
+				if o.IsWebhook() && chosen(o) {
 					found = append(found, o)
 				}
 			}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
 )
 
 // Processes are those of the machine on which suites run.
@@ -47,7 +46,7 @@ func watchStrangers(t *Turns, processes Processes) *strangers {
 	}
 	t.engine.Mirror.Observe(t.engine.Lifetime(), mirror.Observer{OnChange: func(_ *mirror.State, change mirror.Change) {
 		if o := change.New; o != nil && change.Old == nil && strings.HasSuffix(strings.TrimSuffix(o.Creator(), ".exe"), ".test") {
-			s.saw(o.Creator(), scope.IsWebhook(o))
+			s.saw(o.Creator(), o.IsWebhook())
 		}
 	}})
 	t.engine.SetForeign(func(o *mirror.Object) (foreign bool) {
@@ -126,7 +125,7 @@ func (s *strangers) ended(ctx context.Context, program string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
 	defer cancel()
-	if err := s.turns.remove(ctx, func(o *mirror.Object) bool { return scope.IsWebhook(o) && o.Creator() == program }); err != nil {
+	if err := s.turns.remove(ctx, func(o *mirror.Object) bool { return o.IsWebhook() && o.Creator() == program }); err != nil {
 		s.turns.engine.Log.Info("Warning: cannot remove the webhooks of " + object.Text(program) + ": " + err.Error())
 	}
 	s.turns.update(func() { delete(s.hooked, program) })
