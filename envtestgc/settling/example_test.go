@@ -20,3 +20,8 @@ func ExampleGomega() {
 	// In a spec, unedited. It settles, and then holds at its first look.
 	gomega.Eventually(getSite).Should(gomega.Succeed())
 }
+
+func ExampleOff() {
+	// The Site exists only until its reconciler has run, so a Settle would miss it.
+	settling.Off(gomega.Eventually(getSite)).Should(gomega.Succeed())
+}

@@ -2,12 +2,18 @@
 // and so usually holds at its first look.
 //
 //	gomega.Default = settling.Gomega(gomega.Default, gc)
+//
+// That does not reach what [gomega.NewWithT] returns, which is a struct of
+// Gomega's own. Wrap each of those, in a function that the tests call instead:
+//
+//	func newWithT(t testing.TB) Gomega { return settling.Gomega(NewWithT(t), gc) }
 package settling
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/onsi/gomega"
@@ -27,6 +33,8 @@ const patience = 3 * time.Second
 // seconds, the assertion goes on; should it then fail, its message has Settle's
 // error too. Expect and Consistently are unchanged.
 //
+// A state that comes and goes has gone by the first look, so each failure names [Off].
+//
 // This Settle cuts short only the first 75 ms of a failing reconciler's back-off.
 // An Eventually inside a polled function does not settle, since that would
 // spend the outer one's time.
@@ -38,6 +46,20 @@ func Gomega(g gomega.Gomega, gc *envtestgc.Sidecar) gomega.Gomega {
 	}
 	return &settlingGomega{g, gc}
 }
+
+// Off makes one Eventually poll at once, with no Settle, for a spec that must see
+// a state come and go. An assertion that would not settle is returned as it is.
+//
+//	settling.Off(Eventually(phase)).Should(Equal("Pending"))
+func Off(eventually types.AsyncAssertion) types.AsyncAssertion {
+	if a, ok := eventually.(*assertion); ok {
+		a.off = true
+	}
+	return eventually
+}
+
+const wayOut = "This Eventually settled first, and so missed any state that came and went. " +
+	"To poll at once, write settling.Off(Eventually(...))."
 
 type settlingGomega struct {
 	gomega.Gomega
@@ -83,6 +105,7 @@ type assertion struct {
 	gc     *envtestgc.Sidecar
 	ctx    context.Context
 	helper func() // testing.T's Helper
+	off    bool
 }
 
 func (a *assertion) Should(matcher types.GomegaMatcher, description ...any) bool {
@@ -110,25 +133,43 @@ func (a *assertion) NotTo(matcher types.GomegaMatcher, description ...any) bool 
 	return a.AsyncAssertion.ShouldNot(matcher, a.settle(description)...)
 }
 
-// settle returns the description, with Settle's error if there is one.
+// settle returns the description, with what a failure must say of the Settle.
 func (a *assertion) settle(description []any) []any {
-	if isPolled() {
+	if a.off || isPolled() || isMisplacedMatcher(description) {
 		return description
 	}
+	link, err := a.gc.Bridge()
+	if errors.Is(err, envtestgc.ErrExistingCluster) {
+		return description
+	}
+	var notes []string
+	if err == nil {
+		err = settleBeforePoll(a.ctx, link)
+		notes = append(notes, wayOut)
+	}
+	if err != nil {
+		notes = append(notes, "Before this, Settle failed: "+err.Error())
+	}
+	return []any{func() string { return describe(description) + strings.Join(notes, "\n") }}
+}
+
+func settleBeforePoll(ctx context.Context, link *bridge.Link) error {
 	limit := patience
-	if deadline, ok := a.ctx.Deadline(); ok {
+	if deadline, ok := ctx.Deadline(); ok {
 		limit = min(limit, time.Until(deadline)/4) // Most of that time is the assertion's.
 	}
-	ctx, cancel := context.WithTimeout(a.ctx, limit)
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	link, err := a.gc.Bridge()
-	if err == nil {
-		err = link.Settle(ctx, bridge.Request{BeforePoll: true})
+	return link.Settle(ctx, bridge.Request{BeforePoll: true})
+}
+
+// isMisplacedMatcher reports Should(a, b), which Gomega refuses if it is shown b.
+func isMisplacedMatcher(description []any) bool {
+	if len(description) == 0 {
+		return false
 	}
-	if err == nil || errors.Is(err, envtestgc.ErrExistingCluster) {
-		return description
-	}
-	return []any{func() string { return describe(description) + "Before this, Settle failed: " + err.Error() }}
+	_, ok := description[0].(types.GomegaMatcher)
+	return ok
 }
 
 // isPolled reports whether an Eventually or a Consistently is among the callers.
