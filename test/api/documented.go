@@ -31,6 +31,7 @@ var (
 	_ fmt.Stringer          = envtestgc.Leak{}
 
 	_ func(gomega.Gomega, *envtestgc.Sidecar) gomega.Gomega = settling.Gomega
+	_ func(gomega.AsyncAssertion) gomega.AsyncAssertion     = settling.Off
 
 	_ func(*envtestgc.Sidecar, *rest.Config, manager.Options) (*envtestmgr.Manager, error) = envtestmgr.New
 )
