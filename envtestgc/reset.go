@@ -7,6 +7,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
@@ -34,7 +35,10 @@ func (s *Scope) Reset(ctx context.Context) error {
 	}
 	r := &reset{scope: s, extent: s.begun.Extent, name: strconv.FormatUint(rand.Uint64(), 36)} //nolint:gosec // It tells resets apart, and is no secret.
 	err := r.run(ctx)
-	return errors.Join(r.emptied, err)
+	if emptied := r.emptied.Load(); emptied != nil {
+		return errors.Join(*emptied, err)
+	}
+	return err
 }
 
 // reset takes the sidecar's steps, and lets the reconcilers of this process do what follows from each.
@@ -44,7 +48,9 @@ type reset struct {
 	// extent is the scope's, and the namespaces that its objects have turned out to own.
 	extent bridge.Extent
 	// emptied is kept for the end, so that the clean-up is done all the same.
-	emptied error
+	emptied atomic.Pointer[error]
+	// stuck is whether a reconcile has outlasted its patience, and so may never end.
+	stuck bool
 }
 
 // progress is how a step has left a reset.
@@ -57,19 +63,19 @@ type progress struct {
 
 func (r *reset) run(ctx context.Context) error {
 	finalizers := newFinalizerWait(r)
-	for beside := r.scope.sidecar.scopes.beside(r.scope.begun); ; beside = nil {
+	for {
+		beside := r.scope.sidecar.scopes.beside(r.scope.begun)
 		step, err := ask[progress](ctx, r.scope, "/reset", url.Values{"steps": {r.name}, "beside": beside, "output": {"json"}})
 		if err != nil || step.Done {
 			return err
 		}
-		finalizers.report(step.Stripped)
-		if err := r.settle(ctx); err != nil {
-			return err
+		if finalizers.report(step.Stripped); step.Finalizers {
+			err = finalizers.await(ctx)
+		} else {
+			err = <-r.startSettling(ctx)
 		}
-		if step.Finalizers {
-			if err := finalizers.await(ctx); err != nil {
-				return err
-			}
+		if err != nil {
+			return err
 		}
 	}
 }
@@ -84,16 +90,30 @@ func (r *reset) reach(objects []held) (grew bool) {
 	return grew
 }
 
-// settle passes over what is in the way: that is the next step's to remove, or to name.
-func (r *reset) settle(ctx context.Context) error {
-	for {
-		switch err := r.scope.sidecar.link.Settle(ctx, bridge.Request{Extent: r.extent}); {
-		case errors.Is(err, bridge.ErrEmptied):
-			r.emptied = err
-		case errors.Is(err, ErrObstructed):
-			return nil
-		default:
+// startSettling passes over what is in the way: that is the next step's to remove, or to name.
+func (r *reset) startSettling(ctx context.Context) <-chan error {
+	link, request, stuck, result := &r.scope.sidecar.link, bridge.Request{Extent: r.extent}, r.stuck, make(chan error, 1)
+	settle := func() error {
+		if !stuck {
+			return link.Settle(ctx, request)
+		}
+		briefly, cancel := context.WithTimeout(ctx, unseenGrace)
+		defer cancel()
+		if err := link.Settle(briefly, request); !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
+		return link.SettleSidecar(ctx, request.Extent)
 	}
+	go func() {
+		err := settle()
+		for ; errors.Is(err, bridge.ErrEmptied); err = settle() {
+			emptied := err
+			r.emptied.Store(&emptied)
+		}
+		if errors.Is(err, ErrObstructed) {
+			err = nil
+		}
+		result <- err
+	}()
+	return result
 }

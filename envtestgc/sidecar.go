@@ -50,7 +50,7 @@ type Sidecar struct {
 // if the process had crashed or had to be killed. It may be called on nil, more
 // than once, before or after testEnv.Stop, or never: the sidecar dies with the
 // test binary. A sidecar that was joined, under wrap or up, keeps running. On a
-// warm cluster the suite's pause ends, and the webhooks of its envtest go.
+// warm cluster the suite's pause ends.
 func (s *Sidecar) Stop() (err error) {
 	if s == nil {
 		return nil

@@ -14,7 +14,9 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -22,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/test/delivery/testdata/guard"
@@ -44,6 +47,7 @@ type warm struct {
 }
 
 func TestAWarmCluster(t *testing.T) {
+	log.SetLogger(logr.Discard())
 	u := newUser(t)
 	up := u.start(u.command(binary, "up", "--server-timeout=2m"))
 	kubeconfig := u.finish(u.command("sh", "-c", up.firstLine+`printf %s "$KUBECONFIG"`)).Stdout
@@ -63,6 +67,7 @@ func TestAWarmCluster(t *testing.T) {
 	if run("gives each package of go test the result that it gets alone", warm.underGoTest) {
 		run("does so whichever are killed", warm.randomRounds)
 		run("says who has it, and recovers from a killed pause", warm.killedWhilePaused)
+		run("keeps webhooks of one name apart", warm.sameWebhookName)
 		run("allows for a suite without the library", warm.stranger)
 	}
 	run("is joined by a suite that was given its config", warm.givenConfig)
@@ -178,6 +183,29 @@ func (w warm) killedWhilePaused() {
 	w.Expect(w.run("settle").Status).To(BeZero())
 }
 
+func (w warm) sameWebhookName() {
+	ctx, configurations := w.t.Context(), w.k8s.AdmissionregistrationV1().ValidatingWebhookConfigurations()
+	persons := guard.Options().ValidatingWebhooks[0]
+	persons.Webhooks[0].ClientConfig, persons.Webhooks[0].Rules = admissionv1.WebhookClientConfig{URL: new("https://127.0.0.1:1/never")}, nil
+	persons, err := configurations.Create(ctx, persons, metav1.CreateOptions{FieldManager: "kubectl-create"})
+	w.Expect(err).To(Succeed())
+
+	w.Expect(w.finish(w.suite("beta", "")).Stdout).To(Equal("PASS\n"))
+	w.Eventually(w.status, patience).Should(Equal("ok\n"))
+	w.Expect(configurations.Get(ctx, persons.Name, metav1.GetOptions{})).To(HaveField("Webhooks", persons.Webhooks))
+	w.Expect(configurations.Delete(ctx, persons.Name, metav1.DeleteOptions{})).To(Succeed())
+
+	// A suite that was given its config cannot wait before it installs.
+	first, release := w.hold(w.suite("beta", "hold"))
+	second := &envtest.Environment{Config: w.config, UseExistingCluster: new(true), WebhookInstallOptions: guard.Options()}
+	w.Expect(second.Start()).Error().To(Succeed())
+	w.Expect(envtestgc.Start(ctx, second)).Error().To(MatchError(MatchRegexp(`beta\.test .* with the KUBECONFIG`)))
+	release()
+	w.Expect(first.wait().Status).To(Equal(1))
+	w.Eventually(w.status, patience).Should(Equal("ok\n"))
+	w.Expect(guard.TryForbidden(ctx, w.k8s)).To(Succeed())
+}
+
 func (w warm) stranger() {
 	program := filepath.Join(w.suites, "stranger.test")
 	w.Expect(w.finish(w.command("go", "test", "-c", "-vet=off", "-ldflags=-s -w", "-o", program, "./testdata/stranger"))).To(Equal(result{}))
@@ -213,16 +241,9 @@ func (w warm) givenConfig() {
 		w.Expect(gc.Pause(ctx)).To(Succeed())
 		w.Expect(gc.Stop()).To(Succeed())
 		w.Expect(guard.TryForbidden(ctx, w.k8s)).To(Succeed())
+		w.Expect(envtestgc.Start(ctx, env)).Error().To(MatchError(ContainSubstring("start the envtest again")))
 		env.WebhookInstallOptions = guard.Options()
 	}
-
-	// It could not wait before it installed its CRD.
-	first, release := w.hold(w.suite("alpha", "hold"))
-	withCRD := &envtest.Environment{Config: w.config, UseExistingCluster: new(true), CRDDirectoryPaths: []string{widgetCRD}}
-	w.Expect(withCRD.Start()).Error().To(Succeed())
-	w.Expect(envtestgc.Start(ctx, withCRD)).Error().To(MatchError(MatchRegexp(`alpha\.test .* with the KUBECONFIG`)))
-	release()
-	w.Expect(first.wait().Status).To(BeZero())
 
 	env = &envtest.Environment{Config: w.config, UseExistingCluster: new(true)}
 	w.Expect(envtestgc.Start(ctx, env, envtestgc.WithControllers("workloads"))).Error().To(MatchError(ContainSubstring("--controllers=workloads")))

@@ -9,6 +9,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -149,33 +150,50 @@ func TestResetEndsThePodThatAFinalizerWaitsFor(t *testing.T) {
 	var output Output
 	f := given(t, envtestgc.WithOutput(&output))
 	scope := begin(f, f)
-	site := f.Create(ConfigMap, "site", Held)
-	pod := f.Create(Pod, "pod", onAbsentNode, OwnedBy(site))
-	finalizing(f, followedManager, func(*corev1.ConfigMap) bool { return f.TryDelete(pod, Background) != nil })
+	finalizing(f, followedManager, func(site *corev1.ConfigMap) bool {
+		pod := &Object{Unstructured: &unstructured.Unstructured{}, Kind: Pod}
+		pod.SetNamespace(site.Namespace)
+		pod.SetName(site.Name)
+		for site.Name == "blocks" && f.TryDelete(pod, Background) == nil {
+			time.Sleep(moment)
+		}
+		return f.TryDelete(pod, Background) != nil
+	})
+	for _, name := range []string{"polls", "blocks"} {
+		f.Create(Pod, name, onAbsentNode, OwnedBy(f.Create(ConfigMap, name, Held)))
+	}
 
 	f.Must(scope.Reset(f.Ctx))
 
-	f.Expect(output.String()).To(And(ContainSubstring("/pod was deleted"), Not(ContainSubstring("Warning"))))
+	f.Expect(output.String()).To(And(ContainSubstring("/blocks was deleted"), Not(ContainSubstring("Warning"))))
 }
 
 func TestResetReportsOnlyAFinalizerThatItStripsFromUnderAController(t *testing.T) {
-	for name, create := range map[string]newManager{"plain": plainManager, "followed": followedManager} {
+	for name, c := range map[string]struct {
+		manager newManager
+		work    func(over <-chan struct{}) (reconcile.Result, error)
+	}{
+		"a plain one fails":     {plainManager, func(<-chan struct{}) (reconcile.Result, error) { return reconcile.Result{}, errors.New("never") }},
+		"a followed one polls":  {followedManager, func(<-chan struct{}) (reconcile.Result, error) { return reconcile.Result{RequeueAfter: time.Hour}, nil }},
+		"a followed one blocks": {followedManager, func(over <-chan struct{}) (reconcile.Result, error) { <-over; return reconcile.Result{}, nil }},
+	} {
 		t.Run(name, func(t *testing.T) {
 			var output Output
-			f := given(t, envtestgc.WithOutput(&output))
+			f, over := given(t, envtestgc.WithOutput(&output)), make(chan struct{})
+			defer close(over)
 			scope := begin(f, f)
-			finalizing(f, create, func(*corev1.ConfigMap) bool { return false })
+			finalizingWith(f, c.manager, func(*corev1.ConfigMap) (reconcile.Result, error) { return c.work(over) })
 			unattended := f.Create(Secret, "unattended", Held)
 			f.Must(scope.Reset(f.Ctx))
 			f.ExpectState(Gone, unattended)
 			f.Expect(output.String()).NotTo(ContainSubstring("Warning"))
 
-			site := f.Create(ConfigMap, "site", Held)
-			ctx, cancel := context.WithTimeout(f.Ctx, 6*time.Second) // A reset spends half of that on a finalizer.
+			site, credentials := f.Create(ConfigMap, "site", Held), f.Create(Secret, "credentials")
+			ctx, cancel := context.WithTimeout(f.Ctx, 6*time.Second) // Each wait takes half of what is left.
 			defer cancel()
 			f.Must(scope.Reset(ctx))
 
-			f.ExpectState(Gone, site)
+			f.ExpectState(Gone, site, credentials)
 			f.Expect(output.String()).To(MatchRegexp(`Warning: Reset stripped the finalizer "example.com/hold" from ConfigMap .*/site while .*controller`))
 		})
 	}

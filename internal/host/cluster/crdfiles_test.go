@@ -3,6 +3,7 @@ package cluster_test
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -56,7 +57,7 @@ func TestFilesAsPeopleKeepThemGiveTheSameCRD(t *testing.T) {
 		"kubectl get": {"a.json": `{"kind": "List", "items": [` +
 			strings.Replace(string(asJSON), `"metadata":{`, `"metadata":{"resourceVersion":"7",`, 1) + `]}`},
 		"a typed list": {"a.json": `{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinitionList", "items": [{` +
-			string(asJSON)[strings.Index(string(asJSON), `"metadata"`):] + `]}`},
+			regexp.MustCompile(`(?s)"metadata".*`).FindString(string(asJSON)) + `]}`},
 		"an array":          {"a.json": "[" + string(asJSON) + "]"},
 		"a copy further in": {"a.yaml": clean, "old/a.yaml": clean, "chart/a.yaml": "{{ if }}: : :"},
 		"kustomize beside it": {

@@ -25,7 +25,7 @@ var errStarting = refuse(codeStarting, "the sidecar is waiting for the API serve
 func (s *Server) inTurn(disturbs bool, next route) route {
 	return func(r *http.Request) (reply, error) {
 		if t := s.runningTurns(); t != nil {
-			if err := t.Admit(r.Header.Get(turnHeader), disturbs); err != nil {
+			if err := t.Admit(r.Context(), r.Header.Get(turnHeader), disturbs); err != nil {
 				return reply{}, refusal{err, codeOccupied}
 			}
 		}

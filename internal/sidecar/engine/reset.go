@@ -18,33 +18,30 @@ var ErrPausedReset = errors.New("cannot reset while the sidecar is paused: resum
 
 // Reset removes what is left of a scope. Finalizers are stripped once grace has passed with no progress.
 func (e *Engine) Reset(ctx context.Context, mark scope.Mark, grace time.Duration) error {
-	return e.complete(ctx, e.newReset(e.scopeOf(mark), nil), grace)
+	return e.complete(ctx, e.scopeOf(mark), grace)
 }
 
 // RemoveLeftovers is [Engine.Reset] for what has appeared since a revision and is not foreign, once its makers have gone.
-func (e *Engine) RemoveLeftovers(ctx context.Context, since uint64, foreign func(*mirror.Object) bool) error {
+func (e *Engine) RemoveLeftovers(ctx context.Context, since uint64, foreign scope.Picker) error {
 	s := e.scopeOf(scope.Mark{Revision: since, Serial: math.MaxUint64})
 	s.Foreign, s.Ended = foreign, true
-	return e.complete(ctx, e.newReset(s, nil), scope.DefaultGrace)
+	return e.complete(ctx, s, scope.DefaultGrace)
 }
 
 // Remove is [Engine.Reset] for the objects that are chosen, of any age. It empties no scope, since they are no test's.
-func (e *Engine) Remove(ctx context.Context, chosen func(*mirror.Object) bool) error {
+func (e *Engine) Remove(ctx context.Context, chosen scope.Picker) error {
 	s := e.scopeOf(scope.Mark{})
-	s.Foreign = func(o *mirror.Object) bool { return !chosen(o) }
-	return e.complete(ctx, s.NewReset(e.scopes.guard, func([]*mirror.Object) {}), 0)
+	s.Foreign = func(state *mirror.State, o *mirror.Object) bool { return !chosen(state, o) }
+	return e.complete(ctx, s, 0)
 }
 
-func (e *Engine) newReset(s scope.Scope, beside []scope.Mark) *scope.Reset {
-	return s.NewReset(e.scopes.guard, func(members []*mirror.Object) { e.scopes.ledger.Note(s.Mark, beside, members) })
-}
-
-func (e *Engine) complete(ctx context.Context, r *scope.Reset, grace time.Duration) error {
+func (e *Engine) complete(ctx context.Context, s scope.Scope, grace time.Duration) error {
+	r := s.NewReset(e.scopes.guard)
 	if err := e.Mirror.Sync(ctx); err != nil {
 		return err
 	}
 	for {
-		progress, err := e.step(ctx, r)
+		progress, err := e.step(ctx, r, nil)
 		if progress.Done || err != nil {
 			return err
 		}
@@ -76,7 +73,7 @@ type Steps struct {
 func (e *Engine) ResetStep(ctx context.Context, steps Steps) (progress scope.Progress, err error) {
 	r, keep := e.takeUp(steps)
 	if err = e.Mirror.Sync(ctx); err == nil {
-		progress, err = e.step(ctx, r)
+		progress, err = e.step(ctx, r, steps.Beside)
 	}
 	if !progress.Done && err == nil {
 		keep()
@@ -101,7 +98,7 @@ func (e *Engine) takeUp(steps Steps) (r *scope.Reset, keep func()) {
 	known, _ := e.scopes.resets.Get(key)
 	e.scopes.resets.Remove(key)
 	if r, _ = known.(*scope.Reset); r == nil {
-		r = e.newReset(e.scopeOf(steps.Mark), steps.Beside)
+		r = e.scopeOf(steps.Mark).NewReset(e.scopes.guard)
 	}
 	return r, func() { e.scopes.resets.Add(key, r) }
 }
@@ -121,13 +118,17 @@ func (e *Engine) finalizing(ctx context.Context, r *scope.Reset) ([]scope.Held, 
 	return r.Finalizing(ctx, w)
 }
 
-func (e *Engine) step(ctx context.Context, r *scope.Reset) (scope.Progress, error) {
+func (e *Engine) step(ctx context.Context, r *scope.Reset, beside []scope.Mark) (scope.Progress, error) {
 	w, err := e.writer()
 	if err != nil {
 		return scope.Progress{}, err
 	}
 	recoveries := e.Mirror.Recoveries()
-	progress, err := r.Step(ctx, w)
+	progress, err := r.Step(ctx, w, func(members []*mirror.Object) {
+		if r.Revision > 0 {
+			e.scopes.ledger.Note(r.Mark, beside, members)
+		}
+	})
 	if progress.Done && r.Blind(ctx) {
 		return scope.Progress{}, ErrObstructed
 	}

@@ -17,11 +17,11 @@ type scopes struct {
 	ledger  scope.Ledger
 	guard   *scope.Guard
 	resets  *lru.Cache // by the name that their caller gave them
-	foreign atomic.Pointer[func(*mirror.Object) bool]
+	foreign atomic.Pointer[scope.Picker]
 }
 
-// SetForeign names the objects that no scope has, however young. foreign runs under the mirror's lock.
-func (e *Engine) SetForeign(foreign func(*mirror.Object) bool) {
+// SetForeign names the objects that no scope has, however young.
+func (e *Engine) SetForeign(foreign scope.Picker) {
 	e.scopes.foreign.Store(&foreign)
 }
 

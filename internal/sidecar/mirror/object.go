@@ -36,7 +36,9 @@ type Object struct {
 	CreatedAt uint64
 	// TerminatingSince is the revision at which it was first seen terminating.
 	TerminatingSince uint64
-	origin           origin
+	// Writers are the field managers of a webhook's configuration, and empty for any other object.
+	Writers []string
+	origin  origin
 	// whole is the typed object, for the kinds that need one.
 	whole runtime.Object
 }
@@ -82,6 +84,11 @@ func (o *Object) Ref() object.Ref {
 func newObject(resource *discovery.Resource, source metav1.Object) *Object {
 	o := &Object{Resource: resource, Revision: RevisionOf(resource, source.GetResourceVersion())}
 	o.origin = originOf(source, o.Revision)
+	if o.IsWebhook() {
+		for _, entry := range source.GetManagedFields() {
+			o.Writers = append(o.Writers, entry.Manager)
+		}
+	}
 	o.ObjectMeta = metav1.ObjectMeta{
 		Name:                       source.GetName(),
 		Namespace:                  source.GetNamespace(),

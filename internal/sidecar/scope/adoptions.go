@@ -32,26 +32,26 @@ type sparing struct {
 	members, needed sets.Set[types.UID]
 }
 
-func (s *sparing) spares(o *mirror.Object) bool {
+func (s *sparing) spares(state *mirror.State, o *mirror.Object) bool {
 	if s.members.Has(o.UID) {
 		return s.needed.Has(o.UID)
 	}
-	return s.scope.isOthers(o)
+	return s.scope.isOthers(state, o)
 }
 
 // isOthers reports whether an object that is no member must outlive the members that own it.
-func (s Scope) isOthers(o *mirror.Object) bool {
-	return o.MayPredate(s.Revision) || s.isForeign(o)
+func (s Scope) isOthers(state *mirror.State, o *mirror.Object) bool {
+	return o.MayPredate(s.Revision) || s.isForeign(state, o)
 }
 
 // NewGuard returns a guard that lasts as long as ctx.
 func NewGuard(ctx context.Context, m *mirror.Mirror) *Guard {
 	g := &Guard{mirror: m, owners: lru.New(rememberedOwners)}
 	// What a member gets between two steps may go with it before the next has seen it.
-	m.Observe(ctx, mirror.Observer{OnChange: func(_ *mirror.State, change mirror.Change) {
+	m.Observe(ctx, mirror.Observer{OnChange: func(state *mirror.State, change mirror.Change) {
 		if o := change.New; o != nil {
 			for _, owner := range o.OwnerReferences {
-				if s := g.sparingOf(owner.UID); s != nil && !s.spares(o) {
+				if s := g.sparingOf(owner.UID); s != nil && !s.spares(state, o) {
 					g.owners.Add(o.UID, s)
 				}
 			}
@@ -72,7 +72,7 @@ func (g *Guard) Spares(dependent types.UID, owners []metav1.OwnerReference) (spa
 		o := state.ByUID(dependent)
 		spared = o != nil && slices.ContainsFunc(owners, func(owner metav1.OwnerReference) bool {
 			s := g.sparingOf(owner.UID)
-			return s != nil && s.spares(o)
+			return s != nil && s.spares(state, o)
 		})
 	})
 	return spared
@@ -88,7 +88,7 @@ func (r *Reset) adopted(state *mirror.State, members []*mirror.Object) (adopted 
 		r.guard.owners.Add(o.UID, s)
 	}
 	for o := range state.All() {
-		if slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool { return s.members.Has(owner.UID) }) && s.spares(o) {
+		if slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool { return s.members.Has(owner.UID) }) && s.spares(state, o) {
 			adopted = append(adopted, o)
 		}
 	}

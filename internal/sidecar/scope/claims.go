@@ -20,7 +20,7 @@ func (s Scope) eachClaimed(state *mirror.State, former sets.Set[types.UID], visi
 	var candidates []*mirror.Object
 	for resource := range state.Watched() {
 		for o := range state.In(resource.GroupResource(), "") {
-			if newer, _ := o.CreatedAfter(s.Revision); newer && len(o.OwnerReferences) > 0 && !(o.Is(mirror.Namespaces) && s.Includes(o.Name)) {
+			if newer, _ := o.CreatedAfter(s.Revision); newer && len(o.OwnerReferences) > 0 && (!o.Is(mirror.Namespaces) || !s.Includes(o.Name)) {
 				candidates = append(candidates, o)
 			}
 		}

@@ -39,7 +39,7 @@ func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror
 		switch {
 		case o.WaitsOn(metav1.FinalizerOrphanDependents):
 			candidates, takes = state.All(), func(other *mirror.Object) bool {
-				return !r.isOthers(other) && // The others are released.
+				return !r.isOthers(state, other) && // The others are released.
 					slices.ContainsFunc(other.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == o.UID })
 			}
 		case o.Is(mirror.Namespaces) && !o.Terminating():
@@ -50,7 +50,7 @@ func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror
 			continue
 		}
 		for other := range candidates {
-			if takes(other) && !inScope.Has(other.UID) && (o.Terminating() || !r.cameBack(other) || r.isForeign(other)) {
+			if takes(other) && !inScope.Has(other.UID) && (o.Terminating() || !r.cameBack(other) || r.isForeign(state, other)) {
 				r.protecting[o.UID] = takesAlong(other)
 			}
 		}

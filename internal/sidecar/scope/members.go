@@ -26,11 +26,14 @@ type Scope struct {
 	// Controllers are the names of those that run.
 	Controllers []string
 	// Foreign, if set, picks the objects that are somebody else's, though they are
-	// younger than the mark. It runs under the mirror's lock.
-	Foreign func(*mirror.Object) bool
+	// younger than the mark.
+	Foreign Picker
 	// Ended is whether those who made its objects have gone, and with them their leader elections.
 	Ended bool
 }
+
+// Picker chooses objects. It runs under the mirror's lock.
+type Picker func(*mirror.State, *mirror.Object) bool
 
 type name struct {
 	resource schema.GroupResource
@@ -51,7 +54,7 @@ func (s Scope) members(ctx context.Context, former sets.Set[types.UID]) (members
 	s.Mirror.Read(func(state *mirror.State) {
 		visit := func(o *mirror.Object) {
 			switch newer, known := o.CreatedAfter(s.Revision); {
-			case !newer || s.isForeign(o):
+			case !newer || s.isForeign(state, o):
 			case s.isHousekeeping(state, o) && !o.Terminating(): // A finalizer makes it somebody's.
 			case known:
 				members = append(members, o)
@@ -73,8 +76,8 @@ func (s Scope) members(ctx context.Context, former sets.Set[types.UID]) (members
 	return members, err
 }
 
-func (s Scope) isForeign(o *mirror.Object) bool {
-	return s.Foreign != nil && s.Foreign(o)
+func (s Scope) isForeign(state *mirror.State, o *mirror.Object) bool {
+	return s.Foreign != nil && s.Foreign(state, o)
 }
 
 func (s Scope) isHousekeeping(state *mirror.State, o *mirror.Object) bool {

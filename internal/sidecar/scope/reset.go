@@ -34,8 +34,6 @@ var ErrUnfinished = errors.New("cannot reset")
 type Reset struct {
 	Scope
 	guard *Guard
-	// taking is told of the members before each step.
-	taking func([]*mirror.Object)
 
 	began             uint64 // the revision of its first step
 	comebacks, pauses int
@@ -51,10 +49,10 @@ type Reset struct {
 	unconverted sets.Set[types.UID]  // CRDs that have lost their conversion webhook
 }
 
-// NewReset returns a reset that has done nothing yet. Before each step it tells taking what it is going to remove.
-func (s Scope) NewReset(guard *Guard, taking func([]*mirror.Object)) *Reset {
+// NewReset returns a reset that has done nothing yet.
+func (s Scope) NewReset(guard *Guard) *Reset {
 	return &Reset{
-		Scope: s, guard: guard, taking: taking,
+		Scope: s, guard: guard,
 		former: sets.New[types.UID](), hadTurn: sets.New[types.UID](), unconverted: sets.New[types.UID](),
 		attempts: map[types.UID]int{}, protecting: map[types.UID]string{}, blocked: map[types.UID]string{},
 	}
@@ -78,12 +76,13 @@ type stage struct {
 
 // Step takes the gentlest step that is left, on a mirror that has caught up. The
 // first forces nothing and is never the last, so that reconcilers have had their turn.
-func (r *Reset) Step(ctx context.Context, w Writer) (Progress, error) {
+// It first tells taking what the reset is going to remove.
+func (r *Reset) Step(ctx context.Context, w Writer, taking func([]*mirror.Object)) (Progress, error) {
 	members, doubt := r.members(ctx, r.former)
 	inScope, first := uidsOf(members), r.began == 0
 	progress := Progress{Finalizers: slices.ContainsFunc(members, hasForeignFinalizer)}
 	maps.Copy(r.former, inScope)
-	r.taking(members)
+	taking(members)
 
 	var adopted []*mirror.Object
 	r.Mirror.Read(func(state *mirror.State) {

@@ -46,14 +46,14 @@ func (b *bench) begin(namespaces ...string) scope.Scope {
 	return scope.Scope{Mark: mark, Mirror: b.mirror, Reader: b.mirror.Reader()}
 }
 
-func (b *bench) reset(s scope.Scope, beside ...scope.Mark) *scope.Reset {
-	return s.NewReset(b.guard, func(members []*mirror.Object) { b.ledger.Note(s.Mark, beside, members) })
+func (b *bench) reset(s scope.Scope) *scope.Reset {
+	return s.NewReset(b.guard)
 }
 
-func (b *bench) step(r *scope.Reset) scope.Progress {
+func (b *bench) step(r *scope.Reset, beside ...scope.Mark) scope.Progress {
 	b.T.Helper()
 	b.catchUp()
-	progress, err := r.Step(b.Ctx, b.writer)
+	progress, err := r.Step(b.Ctx, b.writer, func(members []*mirror.Object) { b.ledger.Note(r.Mark, beside, members) })
 	b.Expect(err).To(Succeed())
 	return progress
 }
@@ -88,7 +88,7 @@ func TestAnObjectIsAsOldAsItsCreationHoweverLateItsWatch(t *testing.T) {
 func TestAForeignObjectIsNeitherALeakNorTaken(t *testing.T) {
 	run(t, func(b *bench) {
 		s := b.begin()
-		s.Foreign = func(o *mirror.Object) bool { return o.Name == "theirs" }
+		s.Foreign = func(_ *mirror.State, o *mirror.Object) bool { return o.Name == "theirs" }
 		b.Put("secrets", "theirs", apitest.OwnedBy(b.Put("configmaps", "ours")))
 		b.Expect(b.leaks(s)).To(ConsistOf("ours"))
 
@@ -122,7 +122,7 @@ func TestAnOwnerStaysIfWhatItAdoptedCannotBeReleased(t *testing.T) {
 		b.On("patch secrets", apitest.Refuse(http.StatusForbidden, "not today"))
 
 		b.step(r)
-		_, err := r.Step(b.Ctx, b.writer)
+		_, err := r.Step(b.Ctx, b.writer, func([]*mirror.Object) {})
 
 		b.Expect(err).To(And(MatchError(scope.ErrUnfinished), MatchError(ContainSubstring("would take Secret test/older along"))))
 		b.Expect(b.Names("configmaps")).To(ConsistOf("owner"))
@@ -192,7 +192,7 @@ func TestOnlyAScopeThatDoesNotEncloseAResetLosesByIt(t *testing.T) {
 		b.Put("secrets", "secret")
 		younger := b.begin()
 
-		b.step(b.reset(s, parallel.Mark))
+		b.step(b.reset(s), parallel.Mark)
 
 		for _, loser := range []scope.Scope{parallel, inner} {
 			b.Expect(b.ledger.Check(loser.Mark)).To(MatchError(scope.ErrEmptied))

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
@@ -27,6 +27,7 @@ const (
 	// cleanUpPatience bounds each removal.
 	cleanUpPatience  = time.Minute
 	concurrentEvents = 20
+	maxDepth         = 8
 )
 
 // leftovers are the objects that appeared during a turn.
@@ -39,10 +40,22 @@ type leftovers struct {
 	since, started, until, late uint64
 }
 
-// has reports whether an object that appeared after since is among them.
-func (l *leftovers) has(o *mirror.Object) bool {
+// has reports whether an object is among them.
+func (l *leftovers) has(state *mirror.State, o *mirror.Object) bool {
+	return l.hasWithin(state, o, maxDepth)
+}
+
+// hasWithin follows at most depth owners, since they may form a cycle.
+func (l *leftovers) hasWithin(state *mirror.State, o *mirror.Object, depth int) bool {
 	after := func(revision uint64) bool { newer, _ := o.CreatedAfter(revision); return newer }
 	switch creator := o.Creator(); {
+	case !after(l.since):
+		return false
+	case after(l.late) && creator == apiserver.UserAgent: // The controllers go on for a CronJob, say.
+		return depth > 0 && slices.ContainsFunc(o.OwnerReferences, func(reference metav1.OwnerReference) bool {
+			owner := state.ByUID(reference.UID)
+			return owner == nil || l.hasWithin(state, owner, depth-1)
+		})
 	case after(l.late) || l.strangers.Has(creator):
 		return false
 	case o.Is(mirror.CRDs) && (!after(l.started) || o.Revision > l.late):
@@ -82,55 +95,22 @@ func (t *Turns) end(ctx context.Context, mine *turn) {
 	}
 }
 
-// tidy ends a turn's pause and removes its envtest's webhooks, and any others among its leftovers.
+// tidy ends a turn's pause, and undoes what it did to webhooks.
 func (t *Turns) tidy(ctx context.Context, mine *turn, l *leftovers) error {
 	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
 	defer cancel()
-	if !mine.paused {
-		if err := t.engine.Resume(ctx); err != nil {
-			return err
-		}
-	}
-	var webhooks sets.Set[types.UID]
-	t.look(func() { webhooks = mine.webhooks.Clone() })
-	return t.removeWebhooks(ctx, webhooks, l)
-}
-
-func (t *Turns) removeWebhooks(ctx context.Context, uids sets.Set[types.UID], l *leftovers) error {
-	return t.remove(ctx, func(o *mirror.Object) bool {
-		if uids.Has(o.UID) {
-			return true
-		}
-		if l == nil || !o.IsWebhook() {
-			return false
-		}
-		newer, _ := o.CreatedAfter(l.since)
-		return newer && l.has(o)
-	})
-}
-
-// remove removes the chosen webhook configurations.
-func (t *Turns) remove(ctx context.Context, chosen func(*mirror.Object) bool) error {
-	if err := t.engine.Mirror.Sync(ctx); err != nil {
+	if err := t.endPause(ctx, mine); err != nil {
 		return err
 	}
-	if len(t.webhooks(chosen)) == 0 {
-		return nil
-	}
-	return t.engine.Remove(ctx, chosen)
+	doomed := mine.webhooks.Clone().Insert(t.findWebhooks(l.has)...)
+	return errors.Join(mine.older.restore(ctx, t.engine, mine.programs), t.removeWebhooks(ctx, doomed.Delete(mine.older.uids()...)))
 }
 
-func (t *Turns) webhooks(chosen func(*mirror.Object) bool) (found []*mirror.Object) {
-	t.engine.Mirror.Read(func(state *mirror.State) {
-		for resource := range state.Watched() {
-			for o := range state.In(resource.GroupResource(), "") {
-				if o.IsWebhook() && chosen(o) {
-					found = append(found, o)
-				}
-			}
-		}
-	})
-	return found
+func (t *Turns) endPause(ctx context.Context, mine *turn) error {
+	if mine.paused {
+		return nil
+	}
+	return t.engine.Resume(ctx)
 }
 
 // removeLeftovers returns a warning if some stay.
@@ -139,14 +119,16 @@ func (t *Turns) removeLeftovers(ctx context.Context) (warning string) {
 	t.update(func() { all, t.leftovers = t.leftovers, nil })
 	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
 	defer cancel()
+	if err := t.removeWebhooks(ctx, nil); err != nil {
+		warning = "the webhooks of a suite that has ended are still there: " + err.Error()
+	}
 	for _, l := range all {
-		err := t.engine.RemoveLeftovers(ctx, l.since, func(o *mirror.Object) bool { return !l.has(o) })
-		if errors.Is(err, engine.ErrPausedReset) {
-			t.update(func() { t.leftovers = append(t.leftovers, l) })
-		} else {
+		err := t.engine.RemoveLeftovers(ctx, l.since, func(state *mirror.State, o *mirror.Object) bool { return !l.has(state, o) })
+		if !errors.Is(err, engine.ErrPausedReset) {
 			err = errors.Join(err, t.removeEvents(ctx, l))
 		}
 		if err != nil {
+			t.update(func() { t.leftovers = append(t.leftovers, l) })
 			warning = fmt.Sprintf("some of what %s left is still there: %v", l.suite, err)
 		}
 	}

@@ -45,11 +45,21 @@ func watchStrangers(t *Turns, processes Processes) *strangers {
 		return s
 	}
 	t.engine.Mirror.Observe(t.engine.Lifetime(), mirror.Observer{OnChange: func(_ *mirror.State, change mirror.Change) {
-		if o := change.New; o != nil && change.Old == nil && strings.HasSuffix(strings.TrimSuffix(o.Creator(), ".exe"), ".test") {
-			s.saw(o.Creator(), o.IsWebhook())
+		var programs []string
+		switch o := change.New; {
+		case o == nil:
+		case change.Old == nil:
+			programs = []string{o.Creator()}
+		default: // envtest overwrites a webhook configuration of the same name.
+			programs = slices.DeleteFunc(slices.Clone(o.Writers), func(writer string) bool { return slices.Contains(change.Old.Writers, writer) })
+		}
+		for _, program := range programs {
+			if strings.HasSuffix(strings.TrimSuffix(program, ".exe"), ".test") {
+				s.saw(program, change.New.IsWebhook())
+			}
 		}
 	}})
-	t.engine.SetForeign(func(o *mirror.Object) (foreign bool) {
+	t.engine.SetForeign(func(_ *mirror.State, o *mirror.Object) (foreign bool) {
 		if s.isReal(o.Creator()) {
 			t.look(func() { foreign = t.holder() != nil && !t.holder().programs.Has(o.Creator()) })
 		}
@@ -125,8 +135,9 @@ func (s *strangers) ended(ctx context.Context, program string) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, cleanUpPatience)
 	defer cancel()
-	if err := s.turns.remove(ctx, func(o *mirror.Object) bool { return o.IsWebhook() && o.Creator() == program }); err != nil {
-		s.turns.engine.Log.Info("Warning: cannot remove the webhooks of " + object.Text(program) + ": " + err.Error())
+	its := s.turns.findWebhooks(func(_ *mirror.State, o *mirror.Object) bool { return o.Creator() == program })
+	if err := s.turns.removeWebhooks(ctx, sets.New(its...)); err != nil {
+		s.turns.engine.Log.Info("Warning: the webhooks of " + object.Text(program) + " stay until the next suite begins: " + err.Error())
 	}
 	s.turns.update(func() { delete(s.hooked, program) })
 }

@@ -3,7 +3,6 @@ package turns
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,34 +16,6 @@ import (
 // ErrOccupied is the cause when a call is refused since another suite has the cluster.
 var ErrOccupied = errors.New("another suite has the cluster")
 
-// Request asks for a seat.
-type Request struct {
-	// Turn is the same for all of a suite's requests, and Suite describes that for people.
-	Turn, Suite string
-	// Program is the name of the asker's file, and so its field manager.
-	Program string
-	PID     int
-	// Started is whether the suite's envtest has started. The CRDs that it made by then stay for the next run.
-	Started bool
-	// Webhooks are the configurations that its envtest has installed, and Installed whether that has written anything.
-	Webhooks  []types.UID
-	Installed bool
-}
-
-// Notice is what an asker is told while it waits.
-type Notice struct {
-	Code    string `json:"code"`
-	Message string `json:"message,omitempty"`
-	Seat    int    `json:"seat,omitempty"`
-}
-
-// The codes of a [Notice].
-const (
-	Waiting = "waiting"
-	Warning = "warning"
-	Granted = "granted"
-)
-
 // Turns are those of one engine.
 type Turns struct {
 	engine    *engine.Engine
@@ -54,8 +25,10 @@ type Turns struct {
 	changed  chan struct{} // closed and replaced at each update
 	queue    []*turn       // the first has the cluster, or is about to
 	lastSeat int
-	// leftovers are the last turn's, and those of earlier ones that a pause has kept.
+	// leftovers are the last turn's, and what could not be removed of earlier ones.
 	leftovers []*leftovers
+	// doomed are the webhook configurations that are yet to be removed, and removed those that have been.
+	doomed, removed sets.Set[types.UID]
 }
 
 type turn struct {
@@ -68,7 +41,10 @@ type turn struct {
 	since, started uint64
 	// paused is whether it found the sidecar so, and departed whether its last library was stopped in good order.
 	paused, departed bool
-	webhooks         sets.Set[types.UID]
+	// webhooks are those of its envtests, and intruder is a suite that has overwritten one.
+	webhooks sets.Set[types.UID]
+	intruder string
+	older    olderWebhooks
 }
 
 type phase int
@@ -81,7 +57,7 @@ const (
 
 // New returns turns that last as long as the engine. Without processes, strangers go unnoticed.
 func New(e *engine.Engine, processes Processes) *Turns {
-	t := &Turns{engine: e, changed: make(chan struct{})}
+	t := &Turns{engine: e, changed: make(chan struct{}), doomed: sets.New[types.UID](), removed: sets.New[types.UID]()}
 	t.strangers = watchStrangers(t, processes)
 	return t
 }
@@ -123,97 +99,6 @@ func (t *Turns) await(ctx context.Context, holds func() bool) error {
 	}
 }
 
-// Hold takes a seat, and keeps it until ctx ends or it is left. Its last notice is [Granted].
-func (t *Turns) Hold(ctx context.Context, request Request, notify func(Notice)) error {
-	mine, seat, err := t.enqueue(request)
-	if err != nil {
-		return errors.Join(err, t.removeWebhooks(ctx, sets.New(request.Webhooks...), nil))
-	}
-	defer t.update(func() { delete(mine.seats, seat) })
-	if err := t.awaitTurn(ctx, mine, notify); err != nil {
-		return err
-	}
-	var started uint64
-	if request.Started {
-		if started, err = t.engine.Revision(ctx); err != nil {
-			return err
-		}
-	}
-	var warning string
-	t.update(func() {
-		if mine.started == 0 {
-			mine.started = started
-		}
-		warning, mine.warning, mine.departed = mine.warning, "", false
-	})
-	if warning != "" {
-		notify(Notice{Code: Warning, Message: warning})
-	}
-	notify(Notice{Code: Granted, Seat: seat})
-	_ = t.await(ctx, func() bool { _, held := mine.seats[seat]; return !held }) // Either way it has been given up.
-	return nil
-}
-
-func (t *Turns) enqueue(request Request) (mine *turn, seat int, err error) {
-	t.update(func() {
-		t.strangers.recognise(request)
-		if i := slices.IndexFunc(t.queue, func(other *turn) bool { return other.id == request.Turn && len(other.seats) > 0 }); i >= 0 {
-			mine = t.queue[i]
-		}
-		if ahead := t.ahead(mine); request.Installed && ahead != "" {
-			err = fmt.Errorf("%w, and this one's CRDs or webhooks were installed in its midst: that is %s. "+
-				`Run the tests with the KUBECONFIG that "envtest-gc up" printed, and each waits for its turn before testEnv.Start`, ErrOccupied, ahead)
-			return
-		}
-		if mine == nil {
-			mine = &turn{id: request.Turn, suite: request.Suite, seats: map[int]Request{}, programs: sets.New[string](), webhooks: sets.New[types.UID]()}
-			t.queue = append(t.queue, mine)
-			go t.serve(mine)
-		}
-		t.lastSeat++
-		seat, mine.seats[t.lastSeat] = t.lastSeat, request
-		mine.programs.Insert(request.Program)
-		mine.webhooks.Insert(request.Webhooks...)
-	})
-	return mine, seat, err
-}
-
-// ahead names whom a turn must wait for, other than the clean-up after a suite. It needs the lock.
-func (t *Turns) ahead(mine *turn) string {
-	if mine != nil && mine.phase != queued {
-		return ""
-	}
-	for _, other := range t.queue {
-		if other == mine {
-			break
-		}
-		if len(other.seats) > 0 {
-			return other.suite
-		}
-	}
-	return t.strangers.withWebhooks()
-}
-
-func (t *Turns) awaitTurn(ctx context.Context, mine *turn, notify func(Notice)) error {
-	for told := ""; ; {
-		var ahead string
-		var begun bool
-		changed := t.look(func() { ahead, begun = t.ahead(mine), mine.phase != queued })
-		if begun {
-			return nil
-		}
-		if ahead != "" && ahead != told {
-			told = ahead
-			notify(Notice{Code: Waiting, Message: "waiting for " + ahead + ", which has the warm cluster"})
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
 // serve is a turn's life.
 func (t *Turns) serve(mine *turn) {
 	ctx := t.engine.Lifetime()
@@ -230,10 +115,16 @@ func (t *Turns) serve(mine *turn) {
 	if !ok {
 		return
 	}
+	var own sets.Set[types.UID]
+	t.look(func() { own = mine.webhooks.Clone() })
+	older, err := t.saveWebhooks(ctx, own)
+	if err != nil {
+		warning = "the cluster's webhooks cannot be read, and so will not be restored: " + err.Error()
+	}
 	t.update(func() {
-		mine.phase, mine.since, mine.warning, mine.paused = running, since, warning, t.engine.Paused.Load()
+		mine.phase, mine.since, mine.warning, mine.paused, mine.older = running, since, warning, t.engine.Paused.Load(), older
 	})
-	if t.await(ctx, func() bool { return len(mine.seats) == 0 }) == nil {
+	if t.await(ctx, func() bool { return len(mine.seats) == 0 }) == nil && mine.id != commandTurn {
 		t.update(func() { mine.phase = ending })
 		t.end(ctx, mine)
 	}
@@ -248,34 +139,6 @@ func (t *Turns) revision(ctx context.Context) (revision uint64, ok bool) {
 		time.Sleep(lateWrites)
 	}
 	return 0, false
-}
-
-// Leave gives up a seat, and returns once what follows from that has been done.
-func (t *Turns) Leave(ctx context.Context, id string, seat int) error {
-	var mine *turn
-	var lastSeat, lastStart bool
-	t.update(func() {
-		if mine = t.holder(); mine == nil || mine.id != id {
-			mine = nil
-			return
-		}
-		started := mine.seats[seat].Started
-		delete(mine.seats, seat)
-		lastSeat, lastStart = len(mine.seats) == 0, started
-		for _, other := range mine.seats {
-			lastStart = lastStart && !other.Started
-		}
-		mine.departed = lastStart || mine.departed
-	})
-	switch {
-	case mine == nil:
-		return nil
-	case lastSeat:
-		return t.await(ctx, func() bool { return !slices.Contains(t.queue, mine) })
-	case lastStart:
-		return t.tidy(ctx, mine, nil)
-	}
-	return nil
 }
 
 // holder returns the turn that has the cluster, or nil. It needs the lock.

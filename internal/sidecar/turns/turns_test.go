@@ -58,9 +58,9 @@ func TestSuitesGetTheClusterInTheOrderOfTheirAsking(t *testing.T) {
 		last, _ := c.ask("last", true)
 		c.Expect(again).To(Receive(granted))
 		c.Expect(last).To(Receive(HaveField("Message", ContainSubstring("waiting for first"))))
-		c.Expect(c.Admit("first", true)).To(Succeed())
-		c.Expect(c.Admit("", false)).To(Succeed())
-		c.Expect(c.Admit("", true)).To(MatchError(turns.ErrOccupied))
+		c.Expect(c.Admit(c.Ctx, "first", true)).To(Succeed())
+		c.Expect(c.Admit(c.Ctx, "", false)).To(Succeed())
+		c.Expect(c.Admit(c.Ctx, "", true)).To(MatchError(turns.ErrOccupied))
 
 		killImpatient()
 		killFirst()
@@ -129,5 +129,40 @@ func TestAPersonsPauseOutlastsATurnAndPutsOffTheCleanUp(t *testing.T) {
 		c.Expect(c.engine.Resume(c.Ctx)).To(Succeed())
 		c.ask("third", true)
 		c.Expect(c.Names("secrets")).To(BeEmpty())
+	})
+}
+
+func TestACommandsCleanUpLeavesNothingToComeLater(t *testing.T) {
+	run(t, func(c cluster) {
+		_, kill := c.ask("suite", true)
+		kill()
+		c.Pass(time.Millisecond)
+
+		c.Expect(c.Admit(c.Ctx, "", true)).To(Succeed())
+		c.Expect(c.Clear(c.Ctx)).To(Succeed())
+		c.Put("configmaps", "bare")
+		c.Expect(c.engine.Pause(c.Ctx)).To(Succeed())
+		c.Pass(time.Minute)
+
+		c.Expect(c.engine.Paused.Load()).To(BeTrue())
+		c.Expect(c.engine.Resume(c.Ctx)).To(Succeed())
+		c.ask("next", true)
+		c.Expect(c.Names("configmaps")).To(ConsistOf("bare"))
+	})
+}
+
+func TestWhatTheControllersMakeLaterGoesOnlyWithALeftover(t *testing.T) {
+	run(t, func(c cluster) {
+		older := c.Put("configmaps", "older")
+		_, kill := c.ask("suite", true)
+		left := c.Put("configmaps", "left")
+		kill()
+		c.Pass(time.Minute)
+		c.Put("secrets", "of-left", by(apiserver.UserAgent), apitest.OwnedBy(left))
+		c.Put("secrets", "of-older", by(apiserver.UserAgent), apitest.OwnedBy(older))
+
+		c.ask("next", true)
+
+		c.Expect(c.Names("secrets")).To(ConsistOf("of-older"))
 	})
 }

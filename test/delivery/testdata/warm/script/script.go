@@ -102,6 +102,7 @@ func (s Suite) Run(t *testing.T) {
 	if !s.Untidy {
 		g.Expect(scope.Reset(ctx)).To(Succeed())
 		g.Expect(gc.Stop()).To(Succeed())
+		g.Expect(guard.TryForbidden(ctx, kubernetes.NewForConfigOrDie(config)) != nil).To(Equal(s.Webhook), "the envtest has not stopped")
 		g.Expect(env.Stop()).To(Succeed())
 	}
 }
