@@ -40,6 +40,57 @@ linters:
           files: ["${base-path}/internal/object/**", "${base-path}/pkg/discovery/**"]
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/internal/sidecar, desc: the sidecar builds on this package}
+        # The libraries: audit, then envtestmgr, then its parts; settling, then envtestgc; and under all of them, bridge.
+        envtestgc:
+          files: ["${base-path}/envtestgc/**"]
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: it must not raise a user's versions}
+        bridge:
+          files: ["${base-path}/envtestgc/bridge/**", "${base-path}/envtestmgr/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestgc$, desc: only the bridge is shared}
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestgc/settling, desc: only the bridge is shared}
+        manager:
+          files: ["${base-path}/envtestmgr/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit, desc: the audit builds on the manager}
+        manager-base:
+          files: ["${base-path}/envtestmgr/internal/monitor/**", "${base-path}/envtestmgr/internal/diagnose/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: the other parts build on this one}
+        manager-helpers:
+          files: ["${base-path}/envtestmgr/internal/rounds/**", "${base-path}/envtestmgr/internal/target/**", "${base-path}/envtestmgr/internal/timers/**", "${base-path}/envtestmgr/internal/watchtap/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: this part knows no participant}
+        manager-participants:
+          files: ["${base-path}/envtestmgr/internal/queue/**", "${base-path}/envtestmgr/internal/informer/**", "${base-path}/envtestmgr/internal/goroutines/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/target
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/timers
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/watchtap
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: these participants know nothing of each other}
+        manager-joints:
+          files: ["${base-path}/envtestmgr/internal/controllers/**", "${base-path}/envtestmgr/internal/requests/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: only envtestmgr itself joins these}
     gosec:
       # Users name the files and commands; the program has no privilege that they lack.
       excludes: [G204, G304, G703, G709]

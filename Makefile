@@ -16,7 +16,7 @@ WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-m
 	export TEST_ASSET_KUBE_CONTROLLER_MANAGER="$$manager/kube-controller-manager" &&
 GO_TEST = test -count=1 -timeout=60m
 # envtestmgr pins the oldest controller-runtime, and the module "test" the newest.
-NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr
+NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr/...
 MANAGER_WAITS = start sidecar watches gaps handlers queues reconciles retries rounds
 
 .PHONY: help build demo test integration stress compare mutation conformance race versions bench typecheck lint docs

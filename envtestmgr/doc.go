@@ -2,16 +2,17 @@
 // waits for. Reconcilers and their SetupWithManager need no edit.
 //
 //	gc, err := envtestgc.Start(ctx, testEnv)
-//	mgr, err := envtestmgr.New(gc, cfg, ctrl.Options{Scheme: scheme}) // in place of ctrl.NewManager
-//	go mgr.Start(ctx)
+//	mgr, err := envtestmgr.Start(ctx, gc, cfg, ctrl.Options{Scheme: scheme}, reconciler.SetupWithManager)
+//	defer mgr.Stop()
 //
 //	err = k8sClient.Delete(ctx, site)
 //	err = gc.Settle(ctx) // The reconciler and the collector have both finished.
 //
-// A manager is at rest when each of its caches holds every write, each handler
-// has been told, and no item is queued, being reconciled or waiting to be
-// retried. An item that waits in RequeueAfter is at rest: see [Manager.FireTimers].
+// A manager is at rest when each of its caches holds every write, each handler has
+// been told, no item is queued, being reconciled or waiting to be retried, each
+// timer of up to a second has run, and no goroutine that it started has work in
+// hand. An item that waits for a longer timer is at rest: see [Manager.FireTimers].
 //
-// Settle cannot see an event that is still inside a channel, a goroutine that a
-// reconciler or a runnable has started, or a cache that is not a manager's.
+// Settle cannot see a timer that a goroutine waits for in a select. If a write
+// follows from one, a warning names its place.
 package envtestmgr

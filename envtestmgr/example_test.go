@@ -22,13 +22,14 @@ func check(err error) {
 
 // gc is from envtestgc.Start, and cfg from the environment that it was given.
 func Example() {
-	mgr, err := envtestmgr.New(gc, cfg, manager.Options{})
+	mgr, err := envtestmgr.Start(ctx, gc, cfg, manager.Options{}, func(mgr manager.Manager) error {
+		return builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
+			reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
+				return reconcile.Result{RequeueAfter: 10 * time.Minute}, nil
+			}))
+	})
 	check(err)
-	check(builder.ControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
-		reconcile.Func(func(context.Context, reconcile.Request) (reconcile.Result, error) {
-			return reconcile.Result{RequeueAfter: 10 * time.Minute}, nil
-		})))
-	go func() { check(mgr.Start(ctx)) }()
+	defer func() { check(mgr.Stop()) }()
 
 	check(mgr.GetClient().Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "shop"}}))
 	check(gc.Settle(ctx)) // It has been reconciled, and the manager's cache has it.

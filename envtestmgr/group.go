@@ -2,137 +2,137 @@ package envtestmgr
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"net/http"
-	"sync"
-	"sync/atomic"
+	"slices"
 
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/requests"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/timers"
 )
 
-// group is the managers of one sidecar. They share a lock, so that there can be
-// an instant at which all are seen to be at rest.
+// group is the managers of one sidecar.
 type group struct {
-	link     *bridge.Link  // nil for an existing cluster
-	turn     chan struct{} // held during a run of the whole cluster
-	requests atomic.Uint64 // counts the managers' requests that may write
+	// These are nil for an existing cluster, where nobody settles. The clients are the administrator's.
+	link       *bridge.Link
+	metadata   metadata.Interface
+	dynamic    dynamic.Interface
+	goroutines *goroutines.Watcher
 
-	mu       sync.Mutex
-	changed  chan struct{} // closed at the next update; nil while nobody waits
-	managers []*Manager
-	// activity counts what may have missed a catch-up: new managers, informers, handlers and lists.
-	activity uint64
-	runs     []*run // those under way
-	started  uint64 // counts runs
-	finished uint64 // the last run that has a result
-	result   error
-	// resultBeforePoll is that run's beforePoll.
-	resultBeforePoll bool
+	requests requests.Set
+	polls    timers.Polls
+
+	mu       monitor.Monitor
+	managers []*Manager // those that Settle waits for
 }
 
-func newGroup(link *bridge.Link) *group {
-	return &group{link: link, turn: make(chan struct{}, 1)}
+// groupOf returns the group that gc's Settle runs.
+func groupOf(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config) (*group, error) {
+	ctx, cancel := context.WithTimeout(ctx, setupTimeout)
+	defer cancel()
+	link, err := gc.Bridge()
+	switch {
+	case errors.Is(err, envtestgc.ErrExistingCluster):
+		return &group{}, nil
+	case err != nil:
+		return nil, err
+	case link.IsElsewhere(ctx, cfg):
+		return nil, fmt.Errorf("%s is not the sidecar's server: pass the rest.Config of the environment that envtestgc.Start was given", cfg.Host)
+	}
+	if g, attached := link.Managers().(*group); attached {
+		return g, nil
+	}
+	// This has the sidecar begin to keep its writes.
+	if _, err := link.WritesSince(ctx, bridge.Never); err != nil {
+		return nil, err
+	}
+	g, err := newGroup(link)
+	if err != nil {
+		return nil, err
+	}
+	return link.Attach(func() bridge.Managers { return g }).(*group), nil
 }
 
-func (g *group) countingRequests(next http.RoundTripper) http.RoundTripper {
-	return roundTripper(func(r *http.Request) (*http.Response, error) {
-		if r.Method != http.MethodGet {
-			g.requests.Add(1)
-			defer g.noteWrite(r.URL.Path)
-		}
-		return next.RoundTrip(r)
-	})
+func newGroup(link *bridge.Link) (*group, error) {
+	admin := rest.CopyConfig(link.Control.Admin)
+	admin.QPS, admin.RateLimiter, admin.Timeout, admin.WarningHandler = -1, nil, 0, rest.NoWarnings{}
+	metadataClient, err := metadata.NewForConfig(admin)
+	if err != nil {
+		return nil, err
+	}
+	dynamicClient, err := dynamic.NewForConfig(admin)
+	if err != nil {
+		return nil, err
+	}
+	warn := func(sentence string) { link.Warn(sentence) }
+	g := &group{link: link, metadata: metadataClient, dynamic: dynamicClient, goroutines: goroutines.NewWatcher(goroutines.Dump, warn)}
+	g.requests.Late = &requests.Late{WritesSince: link.WritesSince, Causes: g.causes, Warn: warn}
+	return g, nil
 }
 
-// update makes a change that may end a wait.
+// update makes a change that may end a wait, or change who leads.
 func (g *group) update(change func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	change()
-	if g.changed != nil {
-		close(g.changed)
-		g.changed = nil
-	}
-}
-
-// locked runs f under the lock, and wakes nobody.
-func (g *group) locked(f func()) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	f()
-}
-
-// await returns once obstacle, which runs under the lock, has nothing to say.
-func (g *group) await(ctx context.Context, obstacle func() string) error {
-	for {
-		g.mu.Lock()
-		what := obstacle()
-		if what == "" {
-			g.mu.Unlock()
-			return nil
+	g.mu.Update(func() {
+		change()
+		for _, m := range g.managers {
+			var e queue.Election
+			if m.lease != "" && !m.elected {
+				e.Awaits = m.lease
+				e.StandsBy = slices.ContainsFunc(g.managers, func(other *Manager) bool { return other.lease == m.lease && other.elected && !other.failed })
+			}
+			m.queues.SetElection(e)
 		}
-		if g.changed == nil {
-			g.changed = make(chan struct{})
-		}
-		changed := g.changed
-		g.mu.Unlock()
-
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return gaveUp(ctx, what)
-		}
-	}
-}
-
-func gaveUp(ctx context.Context, what string) error {
-	return fmt.Errorf("envtest-gc: gave up waiting (%w): %s", ctx.Err(), what)
-}
-
-// busy says what keeps some manager from rest, or nothing. The lock must be held.
-func (g *group) busy(x extent) string {
-	for _, m := range g.managers {
-		if what := m.busy(x); what != "" {
-			return what
-		}
-	}
-	return ""
-}
-
-// idle waits for an instant when no manager is busy, and returns the activity up to it.
-func (r *run) idle(ctx context.Context) (activity uint64, err error) {
-	err = r.await(ctx, func() string {
-		activity = r.activity + r.own
-		return r.busy(r.extent)
 	})
-	return activity, err
 }
 
-func (g *group) informers() (all []*informer) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, m := range g.managers {
-		all = append(all, m.informers...)
+// enlist has Settle wait for a manager. It needs the lock.
+func (g *group) enlist(m *Manager) {
+	if !slices.Contains(g.managers, m) {
+		g.managers = append(g.managers, m)
+	}
+}
+
+func (g *group) dismiss(m *Manager) {
+	g.update(func() { g.managers = without(g.managers, m) })
+}
+
+func (g *group) all() (managers []*Manager) {
+	g.mu.Do(func() {
+		// Whoever has ended the context of a manager that failed is done with it, though dismiss may be yet to run.
+		managers = slices.DeleteFunc(slices.Clone(g.managers), func(m *Manager) bool { return m.failed && m.given.Err() != nil })
+	})
+	return managers
+}
+
+// causes changes whenever something other than a write gives a manager reason to write.
+func (g *group) causes() (sum uint64) {
+	for _, m := range g.all() {
+		sum += m.queues.DelaysEnded() + m.informers.Resyncs() + m.controllers.Changes()
+		g.mu.Do(func() { sum += m.changes })
+	}
+	return sum
+}
+
+// Running reports whether some manager has been started, and has not ended.
+func (g *group) Running() (running bool) {
+	g.mu.Do(func() {
+		running = slices.ContainsFunc(g.managers, func(m *Manager) bool { return m.begun && m.phase < ended })
+	})
+	return running
+}
+
+// Delayed returns the items that x covers, and that wait for a timer or in a back-off.
+func (g *group) Delayed(x bridge.Extent) (all []bridge.Delayed) {
+	for _, m := range g.all() {
+		all = append(all, m.queues.Delayed(x)...)
 	}
 	return all
-}
-
-// enqueue ends each delay that pick returns. pick runs under the lock.
-func (g *group) enqueue(pick func(*queue, *item) *delay) (count int) {
-	var forwards []func()
-	g.update(func() {
-		for _, m := range g.managers {
-			for _, q := range m.controllers {
-				for _, it := range q.items {
-					if d := pick(q, it); d != nil {
-						forwards = append(forwards, q.end(it, d))
-					}
-				}
-			}
-		}
-	})
-	for _, forward := range forwards {
-		forward()
-	}
-	return len(forwards)
 }

@@ -13,6 +13,7 @@ import (
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
@@ -67,7 +68,7 @@ func TestTheMarkerDeletesNoObjectFromACache(t *testing.T) {
 }
 
 func TestAnInformerThatDropsTheMarkerIsNamed(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	options := f.options()
 	options.Cache.NewInformer = func(lw toolscache.ListerWatcher, o runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
 		server := toolscache.ToListerWatcherWithContext(lw)
@@ -110,7 +111,7 @@ func withFakeWatches(body func() io.ReadCloser) *rest.Config {
 }
 
 func TestAnInformerBacksOffFromEmptyWatches(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	var watches atomic.Int32
 	m := f.managerWith(withFakeWatches(func() io.ReadCloser {
 		watches.Add(1)
@@ -125,7 +126,7 @@ func TestAnInformerBacksOffFromEmptyWatches(t *testing.T) {
 }
 
 func TestTheListThatFollowsAnExpiredWatchIsWaitedFor(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	var faked atomic.Bool
 	first, server := io.Pipe()
 	m := f.managerWith(withFakeWatches(func() io.ReadCloser {
@@ -148,4 +149,49 @@ func TestTheListThatFollowsAnExpiredWatchIsWaitedFor(t *testing.T) {
 	f.settle()
 
 	f.Expect(reconciles.Load()).To(BeEquivalentTo(2))
+}
+
+func TestResyncsDoNotHoldSettleUpAndGoOnAfterIt(t *testing.T) {
+	f := parallel(t)
+	options := f.options()
+	options.Cache.SyncPeriod = new(100 * time.Millisecond)
+	m := f.managerWith(cfg, options)
+	var reconciles atomic.Int32
+	f.control(m, "slow", func(context.Context, *corev1.ConfigMap) (reconcile.Result, error) {
+		pause(1200 * time.Millisecond) // client-go resyncs a handler at most once a second.
+		reconciles.Add(1)
+		return reconcile.Result{}, nil
+	})
+	f.configMap("shop")
+	f.start(m)
+
+	f.settle()
+
+	f.Expect(reconciles.Load()).NotTo(BeZero())
+	f.Eventually(reconciles.Load, time.Minute).Should(BeNumerically(">", reconciles.Load()))
+}
+
+func TestAFieldSelectorCostsNoListForEachWrite(t *testing.T) {
+	const writes = 20
+	f := newFixture(t)
+	var lists atomic.Int32
+	onExactList.Store(f.namespace, func() { lists.Add(1) })
+	options := f.options()
+	options.Cache.DefaultFieldSelector = fields.OneTermEqualSelector("type", string(shownType))
+	m := f.managerWith(withSlowWatches(func() { pause(20 * time.Millisecond) }), options)
+	reconciles := f.count(m, &corev1.Secret{}, reconcile.Result{})
+	f.start(m)
+	f.settle()
+
+	for n := range writes {
+		secret := f.secret(fmt.Sprint("secret-", n))
+		if n%2 == 0 {
+			secret.Type = shownType
+		}
+		f.Expect(direct.Create(ctx, secret)).To(Succeed())
+		f.settle()
+		f.Expect(reconciles.Load()).To(BeEquivalentTo(n/2 + 1))
+	}
+
+	f.Expect(lists.Load()).To(BeNumerically("<", writes/2), "only a gap in the history may cost any")
 }

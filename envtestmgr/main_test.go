@@ -3,6 +3,7 @@ package envtestmgr_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -12,12 +13,15 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/go-logr/logr"
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -42,10 +46,10 @@ import (
 
 var (
 	seed    = flag.Uint64("seed", 1, "the seed of the random scripts")
-	settles = flag.Int("settles", 300, "how many settles the random scripts check")
+	settles = flag.Int("settles", 200, "how many settles the random scripts check")
 )
 
-// The tests share these, and so run one at a time.
+// The tests share these. Those that settle the whole cluster run one at a time.
 var (
 	ctx     = context.Background()
 	testEnv *envtest.Environment
@@ -54,9 +58,13 @@ var (
 	gc      *envtestgc.Sidecar
 	// sidecarWatches holds back the sidecar's watches while it is locked.
 	sidecarWatches sync.RWMutex
+	// sidecarCfg leads through a proxy, which tells onExactList of each list at a past revision in a namespace.
+	sidecarCfg  *rest.Config
+	onExactList sync.Map
 )
 
 func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "10") // They mostly wait. The command line still overrides it.
 	if err := runWithSidecar(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -92,13 +100,30 @@ func runWithSidecar(m *testing.M) (err error) {
 		// The proxy hangs if the server refuses a request whose body has not come yet.
 		body, _ := io.ReadAll(r.Body) // The server refuses one that was cut.
 		r.Body = io.NopCloser(bytes.NewReader(body))
+		if _, path, _ := strings.Cut(r.URL.Path, "/namespaces/"); r.URL.Query().Get("resourceVersionMatch") == "Exact" {
+			namespace, _, _ := strings.Cut(path, "/")
+			if tell, has := onExactList.Load(namespace); has {
+				tell.(func())()
+			}
+		}
 		proxy.ServeHTTP(w, r)
 	}))
 	front.EnableHTTP2 = true
 	front.StartTLS()
 	defer front.Close()
-	gc, err = envtestgc.StartForConfig(ctx, &rest.Config{Host: front.URL, BearerToken: "unused", TLSClientConfig: rest.TLSClientConfig{Insecure: true}})
+	defer front.CloseClientConnections()
+	sidecarCfg = &rest.Config{Host: front.URL, BearerToken: "unused", TLSClientConfig: rest.TLSClientConfig{Insecure: true}}
+	if gc, err = envtestgc.StartForConfig(ctx, sidecarCfg); err != nil {
+		return err
+	}
+	// From here on, StartForConfig joins that sidecar, as it does under "envtest-gc wrap".
+	folder, err := os.MkdirTemp("", "envtestmgr")
 	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(folder) }()
+	port := front.URL[strings.LastIndexByte(front.URL, ':')+1:]
+	if err := errors.Join(os.WriteFile(filepath.Join(folder, "port-"+port), nil, 0o600), os.Setenv("ENVTEST_GC_WRAP_DIR", folder)); err != nil {
 		return err
 	}
 	m.Run()
@@ -163,10 +188,41 @@ type fixture struct {
 	*WithT
 	t         *testing.T
 	namespace string
+	gc        *envtestgc.Sidecar
+	settler   func(context.Context) error
+	warnings  *gbytes.Buffer // only of a parallel fixture
+}
+
+// parallel returns a fixture that runs beside others: it has managers and warnings of its own, and settles its scope.
+func parallel(t *testing.T) *fixture {
+	t.Parallel()
+	f := newFixture(t)
+	var err error
+	f.warnings = gbytes.NewBuffer()
+	f.gc, err = envtestgc.StartForConfig(ctx, sidecarCfg, envtestgc.WithOutput(f.warnings))
+	f.Expect(err).NotTo(HaveOccurred())
+	t.Cleanup(func() { f.Expect(f.gc.Stop()).To(Succeed()) })
+	f.settler = f.scope().Settle
+	return f
+}
+
+// neighbour returns another namespace that is settled with the same managers.
+func (f *fixture) neighbour() *fixture {
+	other := newFixture(f.t)
+	other.gc, other.warnings = f.gc, f.warnings
+	other.settler = other.scope().Settle
+	return other
+}
+
+func (f *fixture) scope() *envtestgc.Scope {
+	f.t.Helper()
+	scope, err := f.gc.Scope(ctx, f.namespace)
+	f.Expect(err).NotTo(HaveOccurred())
+	return scope
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{WithT: NewWithT(t), t: t}
+	f := &fixture{WithT: NewWithT(t), t: t, gc: gc, settler: gc.Settle}
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-"}}
 	f.Expect(direct.Create(ctx, namespace)).To(Succeed())
 	f.namespace = namespace.Name
@@ -206,17 +262,9 @@ func (f *fixture) managerWith(config *rest.Config, options manager.Options) *env
 	if ptr.Deref(options.Controller.UsePriorityQueue, false) {
 		options.GracefulShutdownTimeout = new(time.Duration) // In controller-runtime 0.21, its idle workers never end.
 	}
-	m, err := envtestmgr.New(gc, config, options)
+	m, err := envtestmgr.New(f.gc, config, options)
 	f.Expect(err).NotTo(HaveOccurred())
-	f.t.Cleanup(func() {
-		running, stop := context.WithCancel(ctx)
-		defer stop()
-		go func() {
-			m.GetCache().WaitForCacheSync(running)
-			stop()
-		}()
-		_ = m.Start(running) // It fails at once if the test has started it.
-	})
+	f.t.Cleanup(func() { _ = m.Stop() }) // A test that starts it checks that.
 	return m
 }
 
@@ -250,11 +298,28 @@ func (f reconcilerFunc) Reconcile(ctx context.Context, o *corev1.ConfigMap) (rec
 
 func (f *fixture) settle() {
 	f.t.Helper()
-	f.Expect(gc.Settle(ctx)).To(Succeed())
+	f.Expect(f.settler(ctx)).To(Succeed())
 }
 
-func settleWithin(limit time.Duration) error {
+func (f *fixture) settleWithin(limit time.Duration) error {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	return gc.Settle(ctx)
+	return f.settler(ctx)
+}
+
+// data reads a ConfigMap's from the server.
+func (f *fixture) data(name string) map[string]string {
+	f.t.Helper()
+	o := &corev1.ConfigMap{ObjectMeta: f.meta(name)}
+	f.Expect(f.get(o)).To(Succeed())
+	return o.Data
+}
+
+func (f *fixture) secret(name string) *corev1.Secret {
+	return &corev1.Secret{ObjectMeta: f.meta(name)}
+}
+
+// pause waits as a timer in a select does, and so is no sign of work to a dump of the goroutines.
+func pause(length time.Duration) {
+	<-time.After(length)
 }

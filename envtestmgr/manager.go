@@ -3,16 +3,21 @@ package envtestmgr
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime"
-	"slices"
+	"net/http"
 	"time"
 
 	"k8s.io/client-go/rest"
+	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/controllers"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
 )
 
 // setupTimeout bounds the requests of New and Add, which take no context.
@@ -21,68 +26,64 @@ const setupTimeout = 20 * time.Second
 // Manager is a real manager, whose work [envtestgc.Sidecar.Settle] waits for.
 type Manager struct {
 	manager.Manager
-	group  *group
-	origin string // the call of New
-	lock   string // names its leader election, if it has one
+	group      *group
+	origin     string   // the place of the call that made it
+	lease      string   // names its leader election, if it has one
+	namespaces []string // those that its cache keeps to, if it does
 
-	ended chan struct{}
-	err   error // what Start returned
+	owner       goroutines.Owner
+	queues      *queue.Set
+	informers   *informer.Set
+	controllers *controllers.Set
 
-	// These are under the group's lock.
-	cancel      context.CancelFunc
-	phase       phase
-	elected     bool
-	controllers []*queue
-	informers   []*informer
-	sources     []*kindSource // those that have no handler yet
-	handlers    int           // how many were ever added
-	unfollowed  error         // why Settle cannot speak for this manager
+	life
 }
 
-type phase int
-
-const (
-	made phase = iota
-	starting
-	running
-	stopping
-)
-
 // New is manager.New for a suite that has a sidecar. From this call until the
-// manager has stopped, gc.Settle waits for it, so it must be started.
+// manager has stopped, gc.Settle waits for it, so "go mgr.Start(ctx)" needs no other wait.
 //
 // cfg must lead to gc's server. A NewCache or a Cache.NewInformer in options is
 // kept; NewCache must pass on the options that it is given.
 func New(gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options) (*Manager, error) {
+	m, err := newManager(context.Background(), gc, cfg, options)
+	if err == nil {
+		m.group.update(func() { m.group.enlist(m) })
+	}
+	return m, err
+}
+
+func newManager(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options) (*Manager, error) {
 	if cfg == nil {
 		return nil, errors.New("the rest.Config is nil: pass the one that testEnv.Start returned")
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), setupTimeout)
-	defer cancel()
-	g, err := join(ctx, gc, cfg)
+	g, err := groupOf(ctx, gc, cfg)
 	if err != nil {
 		return nil, err
 	}
-
-	_, file, line, _ := runtime.Caller(1)
-	m := &Manager{group: g, origin: fmt.Sprintf("%s:%d", file, line), lock: lockOf(options), ended: make(chan struct{})}
-	options.NewCache = m.followCaches(options.NewCache)
-	cfg = rest.CopyConfig(cfg)
-	cfg.Wrap(g.countingRequests)
-	if m.Manager, err = manager.New(cfg, options); err != nil {
-		return nil, err
+	m := &Manager{group: g, origin: stacks.Current().Place(), lease: leaseOf(options), namespaces: namespacesOf(options.Cache), owner: goroutines.NewOwner()}
+	base := context.Background
+	if options.BaseContext != nil {
+		base = options.BaseContext
 	}
-	if err := m.Manager.Add(startSignal{m}); err != nil {
-		return nil, err
-	}
-	g.update(func() {
-		g.managers = append(g.managers, m)
-		g.activity++
+	options.BaseContext = func() context.Context { return m.owner.Context(base()) }
+	m.life = newLife(options.BaseContext())
+	m.queues = queue.NewSet(clock.RealClock{}, &g.polls)
+	m.informers = informer.NewSet(g.metadata, informer.Labels{
+		Handler: m.owner.Context(context.Background()), Plumbing: goroutines.Plumbing.Context(context.Background()),
 	})
-	return m, nil
+	m.controllers = controllers.NewSet(m.running, m.queues, m.informers)
+
+	if cfg, err = m.followRequests(cfg); err != nil {
+		return nil, err
+	}
+	options.NewCache = m.followCache(options.NewCache, options.Cache.HTTPClient != nil)
+	if m.owner.Do(ctx, func() { m.Manager, err = manager.New(cfg, options) }); err != nil {
+		return nil, err
+	}
+	return m, m.Manager.Add(startSignal{m})
 }
 
-func lockOf(options manager.Options) string {
+func leaseOf(options manager.Options) string {
 	switch {
 	case !options.LeaderElection:
 		return ""
@@ -92,132 +93,78 @@ func lockOf(options manager.Options) string {
 	return options.LeaderElectionNamespace + "/" + options.LeaderElectionID
 }
 
-// Add adds a runnable, as any manager's Add does. It refuses a controller that
-// Settle could not follow, and a second cache of the same server.
+func namespacesOf(options cache.Options) (namespaces []string) {
+	for namespace := range options.DefaultNamespaces {
+		namespaces = append(namespaces, namespace)
+	}
+	for _, byObject := range options.ByObject {
+		for namespace := range byObject.Namespaces {
+			if len(namespaces) > 0 {
+				namespaces = append(namespaces, namespace)
+			}
+		}
+	}
+	return namespaces
+}
+
+func (m *Manager) followCache(newCache cache.NewCacheFunc, hasOwnClient bool) cache.NewCacheFunc {
+	if newCache == nil {
+		newCache = cache.New
+	}
+	return func(config *rest.Config, options cache.Options) (cache.Cache, error) {
+		if hasOwnClient {
+			client := *options.HTTPClient
+			if client.Transport == nil {
+				client.Transport = http.DefaultTransport
+			}
+			client.Transport = m.informers.Transport(client.Transport)
+			options.HTTPClient = &client
+		}
+		options.NewInformer = m.informers.Follow(options.NewInformer)
+		inner, err := newCache(config, options)
+		return m.controllers.Observe(inner), err
+	}
+}
+
+// Add adds a runnable, as any manager's Add does. A second cache or cluster of
+// the same server must be made from the manager's GetConfig or GetHTTPClient.
 func (m *Manager) Add(r manager.Runnable) error {
 	if err := m.checkCache(r); err != nil {
 		return err
 	}
-	c, err := m.followController(r)
-	if err != nil {
-		return err
-	}
-	if c == nil {
-		return m.Manager.Add(r)
-	}
-	m.group.update(func() { m.controllers = append(m.controllers, c.queue) })
-	if err = m.Manager.Add(c); err != nil {
-		m.group.update(func() { m.controllers = without(m.controllers, c.queue) })
+	err := m.controllers.Add(r, m.Manager.Add)
+	if server, is := r.(webhook.Server); is && err == nil {
+		m.awaitLater(server)
 	}
 	return err
 }
 
-func (m *Manager) checkCache(r manager.Runnable) error {
-	type cluster interface {
-		GetCache() cache.Cache
-		GetConfig() *rest.Config
-	}
-	switch r := r.(type) {
-	case *Manager:
-		return nil
-	case cluster:
-		ctx, cancel := context.WithTimeout(context.Background(), setupTimeout)
-		defer cancel()
-		if m.group.link == nil || m.group.link.IsElsewhere(ctx, r.GetConfig()) {
-			return nil
-		}
-	case cache.Cache:
-	default:
-		return nil
-	}
-	return fmt.Errorf("envtestmgr cannot follow the cache of a %T: make a second manager with envtestmgr.New, and use its GetCache or use it as the cluster", r)
+// Follow has Settle wait for a controller that is not passed to Add, but is started
+// by a runnable or by the test. Call it before that. c is what controller.NewUnmanaged returned.
+func (m *Manager) Follow(c manager.Runnable) error {
+	return m.controllers.Follow(c)
 }
 
-// Start runs the manager until ctx ends, as any manager's Start does. Once it
-// has returned, Settle no longer waits for this manager.
-func (m *Manager) Start(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	g, again := m.group, false
-	g.update(func() {
-		if again = m.phase != made; !again {
-			m.phase, m.cancel = starting, cancel
-		}
-	})
-	if again {
-		return errors.New("manager already started")
-	}
-	defer close(m.ended)
-	defer g.update(func() {
-		m.phase = stopping
-		g.managers = without(g.managers, m)
-	})
-	defer context.AfterFunc(ctx, func() { g.update(func() { m.phase = stopping }) })()
-	m.err = m.Manager.Start(ctx)
-	return m.err
-}
-
-// startSignal is run once the manager's caches have started.
-type startSignal struct{ m *Manager }
-
-func (startSignal) NeedLeaderElection() bool { return false }
-
-func (s startSignal) Start(ctx context.Context) error {
-	s.m.group.update(func() { s.m.phase = max(s.m.phase, running) })
-	select {
-	case <-s.m.Elected():
-		s.m.group.update(func() { s.m.elected = true })
-	case <-ctx.Done():
-	}
-	return nil
+// GetWebhookServer is any manager's. From the first call, Settle waits for the server to listen.
+func (m *Manager) GetWebhookServer() webhook.Server {
+	server := m.Manager.GetWebhookServer()
+	m.webhookOnce.Do(func() { m.awaitLater(server) })
+	return server
 }
 
 // FireTimers makes each item that waits in RequeueAfter or AddAfter due now. It
 // does not wait for them, and does not move any clock. Call Settle before it, so
 // that the timers have been set, and after it.
 func (m *Manager) FireTimers() {
-	m.group.enqueue(func(q *queue, it *item) *delay {
-		if q.manager != m {
-			return nil
-		}
-		return it.timer
-	})
+	m.queues.FireTimers()
 }
 
-// standsBy reports whether another manager holds m's lock, so that the
-// controllers that need it will not start.
-func (m *Manager) standsBy() bool {
-	return m.lock != "" && !m.elected && slices.ContainsFunc(m.group.managers, func(other *Manager) bool {
-		return other.lock == m.lock && other.elected
-	})
-}
-
-// busy says what keeps m from rest, or nothing. The lock must be held.
-func (m *Manager) busy(x extent) string {
-	switch {
-	case m.phase == stopping:
-		return "the manager made at " + m.origin + " is stopping"
-	case m.phase != running && waitsFor("start"):
-		return "the manager made at " + m.origin + " has not started"
-	case len(m.sources) > 0 && waitsFor("start"):
-		return m.sources[0].String() + " has not started"
+// Tolerate lets a spec expect a reconciler's error. Until the result is called, an item whose
+// last error is expected counts as at rest, once it has failed so with current caches.
+// It is still retried. expected must not call the manager.
+func (m *Manager) Tolerate(expected func(error) bool) func() {
+	if expected == nil {
+		panic("envtestmgr: Tolerate was given nil: pass a function that says which errors are expected")
 	}
-	for _, i := range m.informers {
-		if !i.listed && waitsFor("start") {
-			return i.String() + " has not been filled" + i.lastFailure()
-		}
-		if i.recovering() {
-			return i.String() + " has lost its watch" + i.lastFailure()
-		}
-	}
-	for _, q := range m.controllers {
-		if what := q.busy(x); what != "" {
-			return what
-		}
-	}
-	return ""
-}
-
-func without[T comparable](all []T, one T) []T {
-	return slices.DeleteFunc(all, func(other T) bool { return other == one })
+	return m.queues.Tolerate(expected)
 }

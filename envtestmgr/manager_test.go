@@ -23,7 +23,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -40,7 +39,7 @@ type counter struct {
 }
 
 func (c *counter) Reconcile(context.Context, reconcile.Request) (reconcile.Result, error) {
-	time.Sleep(20 * time.Millisecond)
+	pause(20 * time.Millisecond)
 	c.Add(1)
 	return c.result, c.err
 }
@@ -71,7 +70,7 @@ func TestFireTimersMakesAPollDue(t *testing.T) {
 }
 
 func TestAFastPollDoesNotHoldSettleUpAndGoesOnAfterIt(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	m := f.manager()
 	polls := f.count(m, &corev1.ConfigMap{}, reconcile.Result{RequeueAfter: time.Nanosecond})
 	f.configMap("shop")
@@ -172,25 +171,6 @@ func TestEventsAndLeasesCanBeWatched(t *testing.T) {
 	f.Expect(leases.Load()).To(BeEquivalentTo(1))
 }
 
-func TestAChannelSourceWorks(t *testing.T) {
-	f := newFixture(t)
-	m := f.manager()
-	channel, began := make(chan event.GenericEvent), make(chan struct{})
-	reconciles := &counter{}
-	f.Expect(builder.ControllerManagedBy(m).Named("channel").WatchesRawSource(source.Channel(channel, &handler.EnqueueRequestForObject{})).
-		Complete(reconcile.Func(func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
-			close(began)
-			return reconciles.Reconcile(ctx, r)
-		}))).To(Succeed())
-	f.start(m)
-
-	channel <- event.GenericEvent{Object: &corev1.ConfigMap{ObjectMeta: f.meta("shop")}}
-	<-began
-	f.settle()
-
-	f.Expect(reconciles.Load()).To(BeEquivalentTo(1))
-}
-
 func TestAUsersInformerAndTransformAreKeptAndSeeOnlyRealObjects(t *testing.T) {
 	f := newFixture(t)
 	options := f.options()
@@ -216,7 +196,7 @@ func TestAUsersInformerAndTransformAreKeptAndSeeOnlyRealObjects(t *testing.T) {
 }
 
 func TestAnInformerThatWasRemovedOrLostItsKindIsNotWaitedFor(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	options := envtest.CRDInstallOptions{CRDs: []*apiextensionsv1.CustomResourceDefinition{crd("Gadget", "gadgets")}}
 	_, err := envtest.InstallCRDs(cfg, options)
 	f.Expect(err).NotTo(HaveOccurred())
@@ -241,7 +221,7 @@ func TestAnInformerThatWasRemovedOrLostItsKindIsNotWaitedFor(t *testing.T) {
 }
 
 func TestAWatchThatBreaksAndListsAgainIsWaitedFor(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	var expire atomic.Bool
 	options := f.options()
 	config := rest.CopyConfig(cfg)

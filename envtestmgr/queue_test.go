@@ -15,23 +15,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
 )
 
 type requestQueue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 
 func named(name string) reconcile.Request {
 	return reconcile.Request{NamespacedName: client.ObjectKey{Name: name}}
-}
-
-// withPriority sets a field that is an int in controller-runtime 0.21, and later a pointer.
-func withPriority(priority int) (options priorityqueue.AddOpts) {
-	switch field := any(&options.Priority).(type) {
-	case *int:
-		*field = priority
-	case **int:
-		*field = &priority
-	}
-	return options
 }
 
 func TestAUsersPriorityQueueKeepsItsOrderAndItsDirectAdds(t *testing.T) {
@@ -44,7 +35,7 @@ func TestAUsersPriorityQueueKeepsItsOrderAndItsDirectAdds(t *testing.T) {
 		WatchesRawSource(source.Func(func(_ context.Context, q requestQueue) error {
 			q.Add(named("plain"))
 			q.Add(named("raised"))
-			q.(priorityqueue.PriorityQueue[reconcile.Request]).AddWithOpts(withPriority(1), named("raised"))
+			q.(priorityqueue.PriorityQueue[reconcile.Request]).AddWithOpts(queue.WithPriority(1), named("raised"))
 			return nil
 		})).
 		Complete(reconcile.Func(func(_ context.Context, r reconcile.Request) (reconcile.Result, error) {

@@ -1,120 +1,71 @@
 package envtestmgr_test
 
 import (
-	"context"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/cluster"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
 )
 
-func (f *fixture) unmanaged() controller.Controller {
-	c, err := controller.NewUnmanaged("unmanaged", controller.Options{Reconciler: &counter{}, SkipNameValidation: ptr.To(true)})
-	f.Expect(err).NotTo(HaveOccurred())
-	return c
-}
-
-func TestAddRefusesWhatCannotBeFollowed(t *testing.T) {
-	f := newFixture(t)
-	m := f.manager()
-
-	_, err := controller.NewTyped("typed", m, controller.TypedOptions[string]{
-		Reconciler: reconcile.TypedFunc[string](func(context.Context, string) (reconcile.Result, error) { return reconcile.Result{}, nil }),
-	})
-	f.Expect(err).To(MatchError(ContainSubstring("reconcile.Request as its request type")))
-
-	f.Expect(m.Add(struct{ controller.Controller }{f.unmanaged()})).To(MatchError(ContainSubstring("unwrapped")))
-
-	secondCluster, err := cluster.New(cfg)
-	f.Expect(err).NotTo(HaveOccurred())
-	f.Expect(m.Add(secondCluster)).To(MatchError(ContainSubstring("make a second manager")))
-	f.Expect(m.Add(secondCluster.GetCache())).To(MatchError(ContainSubstring("make a second manager")))
-}
-
-func TestASecondManagerCanServeAsACluster(t *testing.T) {
-	f := newFixture(t)
-	m, second := f.manager(), f.manager()
-	f.Expect(m.Add(second)).To(Succeed())
-	reconciles := &counter{}
-	c, err := controller.New("across", m, controller.Options{Reconciler: reconciles})
-	f.Expect(err).NotTo(HaveOccurred())
-	f.Expect(c.Watch(source.Kind[client.Object](second.GetCache(), &corev1.ConfigMap{}, &handler.EnqueueRequestForObject{}))).To(Succeed())
-	f.start(m)
-	f.settle()
-
-	f.configMap("shop")
-	f.settle()
-
-	f.Expect(reconciles.Load()).To(BeEquivalentTo(1))
-}
-
-func TestAControllerInsideAnotherRunnableIsNotPassedOver(t *testing.T) {
-	f := newFixture(t)
-	m, c := f.manager(), f.unmanaged()
-	f.Expect(c.Watch(source.Kind[client.Object](m.GetCache(), &corev1.ConfigMap{}, &handler.EnqueueRequestForObject{}))).To(Succeed())
-	f.Expect(m.Add(manager.RunnableFunc(c.Start))).To(Succeed())
-	f.start(m)
-
-	f.Eventually(gc.Settle, "1m").WithContext(ctx).Should(MatchError(ContainSubstring("not inside another runnable")))
-}
-
-func TestACacheThatDropsItsOptionsIsNotPassedOver(t *testing.T) {
-	for want, drop := range map[string]func(*cache.Options){
-		"pass on the NewInformer": func(o *cache.Options) { o.NewInformer = nil },
-		"pass on the HTTPClient":  func(o *cache.Options) { o.HTTPClient = nil },
-	} {
-		t.Run(want, func(t *testing.T) {
-			f := newFixture(t)
-			options := f.options()
-			options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
-				drop(&options)
-				return cache.New(config, options)
-			}
-			m := f.managerWith(cfg, options)
-			f.count(m, &corev1.ConfigMap{}, reconcile.Result{})
-			f.start(m)
-
-			f.expectFinding(want)
-		})
-	}
-}
-
 func TestAManagerThatCannotStartIsNamed(t *testing.T) {
+	t.Parallel()
 	t.Run("never started", func(t *testing.T) {
-		f := newFixture(t)
+		f := parallel(t)
+		f.settler = f.gc.Settle
 		f.manager()
 		f.expectFinding("main_test.go:", "has not been started")
+		f.Expect(f.scope().Settle(ctx)).To(Succeed(), "it is named once")
 	})
 	t.Run("no CRD", func(t *testing.T) {
-		f := newFixture(t)
+		f := parallel(t)
 		m := f.manager()
 		f.count(m, custom("Absent", "", ""), reconcile.Result{})
 		f.start(m)
 		f.expectFinding(`controller "absent"`, "cannot start", `no matches for kind "Absent"`)
 	})
-	t.Run("no permission", func(t *testing.T) {
-		f := newFixture(t)
-		user, err := testEnv.AddUser(envtest.User{Name: "nobody"}, nil)
-		f.Expect(err).NotTo(HaveOccurred())
-		m := f.managerWith(user.Config(), f.options())
+	t.Run("no verb list", func(t *testing.T) {
+		f := parallel(t)
+		m := f.managerWith(f.userWhoMay("get"), f.options())
 		f.count(m, &corev1.ConfigMap{}, reconcile.Result{})
 		f.start(m)
-		f.expectFinding("the cache of configmaps cannot be filled", "forbidden")
+		f.expectFinding("the cache of configmaps cannot be filled", "cannot list")
 	})
+	t.Run("no verb watch", func(t *testing.T) {
+		f := parallel(t)
+		m := f.managerWith(f.userWhoMay("list"), f.options())
+		f.count(m, &corev1.ConfigMap{}, reconcile.Result{})
+		f.start(m)
+		f.expectFinding("the cache of configmaps cannot watch", `cannot watch resource "configmaps"`)
+	})
+}
+
+// userWhoMay returns the config of one who has a single verb for the fixture's ConfigMaps.
+func (f *fixture) userWhoMay(verb string) *rest.Config {
+	config := rest.CopyConfig(cfg)
+	config.Impersonate.UserName = f.namespace
+	f.Expect(direct.Create(ctx, &rbacv1.Role{
+		ObjectMeta: f.meta("user"), Rules: []rbacv1.PolicyRule{{Verbs: []string{verb}, APIGroups: []string{""}, Resources: []string{"configmaps"}}},
+	})).To(Succeed())
+	f.Expect(direct.Create(ctx, &rbacv1.RoleBinding{
+		ObjectMeta: f.meta("user"), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "user"}, Subjects: []rbacv1.Subject{{Kind: "User", Name: f.namespace}},
+	})).To(Succeed())
+	f.Eventually(func() (bool, error) {
+		review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+			User: f.namespace, ResourceAttributes: &authorizationv1.ResourceAttributes{Namespace: f.namespace, Verb: verb, Resource: "configmaps"},
+		}}
+		err := direct.Create(ctx, review)
+		return review.Status.Allowed, err
+	}, "1m").Should(BeTrue())
+	return config
 }
 
 func TestNewNeedsARunningSidecarOrAnExistingCluster(t *testing.T) {

@@ -22,13 +22,6 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 )
 
-func (f *fixture) scope() *envtestgc.Scope {
-	f.t.Helper()
-	scope, err := gc.Scope(ctx, f.namespace)
-	f.Expect(err).NotTo(HaveOccurred())
-	return scope
-}
-
 // publisher gives each ConfigMap a finalizer and a Secret, and counts those that it has finalized.
 // What it does with one named "restless" or "failing" follows from the name.
 func (f *fixture) publisher(neighbours ...*fixture) (finalized *atomic.Int64) {
@@ -72,7 +65,8 @@ func (f *fixture) publisher(neighbours ...*fixture) (finalized *atomic.Int64) {
 }
 
 func TestAScopeIsNotHeldUpByANeighboursReconciles(t *testing.T) {
-	f, looping, failing := newFixture(t), newFixture(t), newFixture(t)
+	f := parallel(t)
+	looping, failing := f.neighbour(), f.neighbour()
 	f.publisher(looping, failing)
 	looping.configMap("restless")
 	failing.configMap("failing")
@@ -88,17 +82,17 @@ func TestAScopeIsNotHeldUpByANeighboursReconciles(t *testing.T) {
 			select {
 			case <-done:
 				return
-			case <-time.After(20 * time.Millisecond):
+			case <-time.After(50 * time.Millisecond):
 				_ = direct.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "noise-"}})
 			}
 		}
 	}()
-	f.Expect(looping.scope().Settle(ctx)).To(MatchError(And(ContainSubstring("never comes to rest"), Not(ContainSubstring("not today")))))
-	f.Expect(failing.scope().Settle(ctx)).To(MatchError(And(ContainSubstring("not today"), Not(ContainSubstring("restless")))))
+	f.Expect(looping.settler(ctx)).To(MatchError(And(ContainSubstring("never comes to rest"), Not(ContainSubstring("not today")))))
+	f.Expect(failing.settler(ctx)).To(MatchError(And(ContainSubstring("not today"), Not(ContainSubstring("restless")))))
 }
 
 func TestResetLetsTheManagersFinalizeAndStripsTheRest(t *testing.T) {
-	f := newFixture(t)
+	f := parallel(t)
 	finalized, scope := f.publisher(), f.scope()
 	f.configMap("site")
 	stuck := &corev1.ConfigMap{ObjectMeta: f.meta("failing")}
@@ -143,4 +137,48 @@ func (f *fixture) publishAndWithdraw(scope *envtestgc.Scope, name string) error 
 		return fmt.Errorf("%s or its Secret outlived the settling of its scope", name)
 	}
 	return nil
+}
+
+func TestScopesThatSettleAtOnceEachGetTheFinding(t *testing.T) {
+	f := parallel(t)
+	f.publisher()
+	f.configMap("failing")
+
+	results := make(chan error)
+	for range 64 {
+		go func() { results <- f.settler(ctx) }()
+	}
+
+	for range 64 {
+		f.Expect(<-results).To(MatchError(ContainSubstring("keeps failing: not today")))
+	}
+}
+
+func TestAScopeIsFailedOnlyByItsOwnObjects(t *testing.T) {
+	f := parallel(t)
+	m := f.manager()
+	f.count(m, &corev1.ConfigMap{}, reconcile.Result{}).err = errors.New("not today")
+	f.configMap("older")
+	f.start(m)
+	scope := f.scope()
+	f.Expect(scope.Settle(ctx)).To(Succeed())
+
+	f.configMap("newer")
+
+	f.Expect(scope.Settle(ctx)).To(MatchError(And(ContainSubstring("/newer keeps failing"), Not(ContainSubstring("older")))))
+}
+
+func TestAScopeIsNotFailedByANeighboursManagerThatCannotStart(t *testing.T) {
+	f := parallel(t)
+	neighbour := f.neighbour()
+	m := neighbour.manager()
+	neighbour.count(m, custom("Absent", "", ""), reconcile.Result{})
+	neighbour.start(m)
+	f.publisher()
+
+	f.configMap("site")
+	f.settle()
+
+	f.Expect(f.get(f.secret("site"))).To(Succeed())
+	neighbour.expectFinding(`no matches for kind "Absent"`)
 }

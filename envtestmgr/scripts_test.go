@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strconv"
 	"sync"
@@ -45,6 +44,7 @@ const (
 // In each script, a Widget has a finalizer, a status and as many ConfigMaps as it
 // asks for, and a second controller gives each of those a Secret. Only the
 // collector deletes the Secrets, and the ConfigMaps of a Widget that has gone.
+// Beside them run errands, through channels, goroutines, Events and timers.
 func TestNothingChangesAfterOneSettleOfARandomScript(t *testing.T) {
 	for n := 0; n*settlesPerScript < *settles && !t.Failed(); n++ {
 		t.Run(strconv.Itoa(n), func(t *testing.T) {
@@ -65,6 +65,7 @@ type script struct {
 	label    map[string]string
 	caches   []client.Reader
 	watching bool     // the managers are known to have started
+	errands  []errand // those that were sent since the last Settle
 	blips    []string // Secrets that came and went since the last Settle
 
 	mu      sync.Mutex
@@ -81,6 +82,7 @@ const (
 	handlers
 	queues
 	reconciles
+	goroutines
 	parts
 )
 
@@ -90,14 +92,20 @@ func (s *script) chance(oneIn int) bool {
 	return s.jitter.IntN(oneIn) == 0
 }
 
-// lag is mostly short, and sometimes longer than a round of Settle.
+// lag is mostly short, and sometimes longer than a round of Settle. Only a goroutine's
+// is a sleep, which a dump shows: each other part must be waited for in its own right.
 func (s *script) lag(part int32) {
-	switch {
-	case s.slow.Load() != part:
-	case s.chance(4):
-		time.Sleep(25 * time.Millisecond)
-	default:
-		time.Sleep(time.Millisecond)
+	if s.slow.Load() != part {
+		return
+	}
+	length := time.Millisecond
+	if s.chance(4) {
+		length = 25 * time.Millisecond
+	}
+	if part == goroutines {
+		time.Sleep(length)
+	} else {
+		pause(length)
 	}
 }
 
@@ -119,22 +127,20 @@ func (q slowQueue) Get() (reconcile.Request, bool) {
 
 // laggingConfig has watches that are slow, and in a blind step even slower than the sidecar's lists.
 func (s *script) laggingConfig() *rest.Config {
-	config := withSlowWatches(func() {
+	// Once a manager has noticed, holding on would only waste time.
+	onExactList.Store(s.namespace, func() {
+		if hold := s.hold.Load(); hold != nil {
+			time.AfterFunc(100*time.Millisecond, hold.release)
+		}
+	})
+	noticed, _ := onExactList.Load(s.namespace)
+	onExactList.Store("", noticed)
+	return withSlowWatches(func() {
 		s.lag(watches)
 		if hold := s.hold.Load(); hold != nil {
 			<-hold.Done()
 		}
 	})
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) {
-			// The manager has noticed, so holding on would only waste time.
-			if hold := s.hold.Load(); hold != nil && r.URL.Query().Get("resourceVersionMatch") == "Exact" {
-				time.AfterFunc(50*time.Millisecond, hold.release)
-			}
-			return next.RoundTrip(r)
-		})
-	})
-	return config
 }
 
 type hold struct {
@@ -197,6 +203,7 @@ func (s *script) startManagers(n int) {
 	}})
 	s.Expect(err).NotTo(HaveOccurred())
 
+	s.setUpErrands(second)
 	s.start(first)
 	if second != first {
 		s.start(second)
@@ -282,12 +289,14 @@ func (s *script) createOwned(ctx context.Context, c client.Client, owner, o clie
 	return c.Create(ctx, o)
 }
 
-// act makes one random write, or a Secret that comes and goes.
+// act makes one random write, sends an errand, or makes a Secret that comes and goes.
 func (s *script) act() {
 	widget := custom("Widget", s.namespace, fmt.Sprint("widget-", s.random.IntN(2)))
 	spec := map[string]any{"children": int64(s.random.IntN(maxChildren + 1))}
 	var err error
-	switch action := s.random.IntN(8); {
+	switch action := s.random.IntN(12); {
+	case action >= 8:
+		err = s.sendErrand()
 	case action < 3:
 		err = s.blip(action)
 	case s.get(widget) != nil:
@@ -340,6 +349,7 @@ func (s *script) step(blind bool) {
 	s.watching = true
 
 	calls := s.calls.Load()
+	s.checkErrands()
 	for _, name := range s.blips {
 		_, seen := s.deleted.Load(name)
 		s.Expect(seen).To(BeTrue(), "early return: no handler has seen %s come and go", name)

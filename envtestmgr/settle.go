@@ -1,201 +1,120 @@
 package envtestmgr
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
-	"time"
 
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-
-	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/requests"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
 
-// defaultTimeout is the sidecar's own.
-const defaultTimeout = time.Minute
+// settlement has the participants of one Settle.
+type settlement struct {
+	bridge.Request
+	group      *group
+	requests   *requests.Run
+	goroutines *goroutines.Run
 
-// run is one Settle. While it lasts, no timer fires and no back-off ends by
-// itself, so that a reconciler that polls cannot keep it going.
-type run struct {
-	*group
-	extent
-	beforePoll bool // see bridge.Request
-	// own counts, under the lock, what may have written in it: reconciles and handlers.
-	own       uint64
-	began     time.Time
-	revision  uint64 // up to which the last round caught up
-	strikes   map[work]*strikes
-	lastTried map[work]bool   // the exhausted items, if nothing has been retried since they all were
-	cuts      map[work]int    // counts the tries before a poll
-	tallies   map[work]*tally // under the lock
-}
-
-// work is an item of one controller.
-type work struct {
-	*queue
-	reconcile.Request
-}
-
-func (w work) String() string {
-	return fmt.Sprintf("controller %q on %s", w.name, nameOf(w.NamespacedName))
+	mu    sync.Mutex
+	seats map[*Manager]*seat
 }
 
 // Settle stands in for the sidecar's.
 func (g *group) Settle(ctx context.Context, request bridge.Request) error {
-	x, beforePoll := request.Extent, request.BeforePoll
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, defaultTimeout)
-		defer cancel()
+	ctx, cancel := withDefaultTimeout(ctx)
+	defer cancel()
+	g.requests.Late.Unsettled(request.Extent)
+	if len(g.all()) == 0 {
+		return g.link.SettleSidecar(ctx, request.Extent)
 	}
-	g.mu.Lock()
-	earlier, managed := g.started, len(g.managers) > 0
-	g.mu.Unlock()
+	s := &settlement{Request: request, group: g, requests: g.requests.Join(request.Extent), seats: map[*Manager]*seat{}}
+	s.goroutines = g.goroutines.Join(request.Extent, s.subject)
+	defer s.leave()
+
+	run := rounds.Run{Sidecar: g.link, Extent: request.Extent, Participants: s.participants, Behind: s.behind, Watchdog: newWatchdog(s).check}
+	revision, err := run.Settle(ctx)
 	switch {
-	case !managed:
-		return g.link.SettleSidecar(ctx, x)
-	case x.Whole():
-		return g.share(ctx, earlier, beforePoll)
-	}
-	return g.runOnce(ctx, x, beforePoll)
-}
-
-// share lets callers share runs, so that they do not keep each other's queues
-// busy with retries. A run serves everybody who asked for its like before it started.
-func (g *group) share(ctx context.Context, earlier uint64, beforePoll bool) error {
-	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
-	case <-ctx.Done():
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		return gaveUp(ctx, cmp.Or(g.busy(extent{}), "an earlier Settle has not ended"))
-	}
-	// finished and its result belong to whoever has the turn.
-	if g.finished <= earlier || g.resultBeforePoll != beforePoll {
-		g.locked(func() { g.started++ })
-		err := g.runOnce(ctx, extent{}, beforePoll)
-		if err != nil && (ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded)) {
-			return err // The others may have more time.
-		}
-		g.finished, g.result, g.resultBeforePoll = g.started, err, beforePoll
-	}
-	return g.result
-}
-
-func (g *group) runOnce(ctx context.Context, x extent, beforePoll bool) error {
-	r := &run{
-		group: g, extent: x, beforePoll: beforePoll, began: time.Now(), revision: never,
-		strikes: map[work]*strikes{}, cuts: map[work]int{}, tallies: map[work]*tally{},
-	}
-	g.locked(func() { g.runs = append(g.runs, r) })
-	err := r.settle(ctx)
-	g.locked(func() { g.runs = without(g.runs, r) })
-	g.enqueue(func(_ *queue, it *item) *delay {
-		// Those of cluster-scoped objects would otherwise wait for as long as any scope settles.
-		if namespace := it.request.Namespace; namespace != "" && g.holds(namespace) {
-			return nil
-		}
-		return it.overdue()
-	})
-	return err
-}
-
-// settle converges, beside a watchdog that ends the wait if it never would.
-func (r *run) settle(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	var finding error
-	var watching sync.WaitGroup
-	watching.Add(1)
-	go func() {
-		defer watching.Done()
-		defer cancel()
-		finding = r.watch(ctx)
-	}()
-	err := r.converge(ctx)
-	cancel()
-	watching.Wait()
-	switch {
-	case err != nil && finding != nil:
-		return finding
+	case err == nil:
+		g.requests.Late.Settled(request.Extent, revision) // Before leave ends the timers that are due.
 	case errors.Is(err, context.DeadlineExceeded):
-		_, lines := r.restless()
-		return fmt.Errorf("%w%s", err, lines)
+		return fmt.Errorf("%w%s", err, diagnose.Busiest(s.restless()))
 	}
 	return err
 }
 
-// converge repeats rounds until one passes in which the managers did nothing.
-// All their writes then came before the sidecar settled, and they have seen all of its.
-func (r *run) converge(ctx context.Context) error {
-	for {
-		before, err := r.idle(ctx)
-		if err != nil {
-			return err
+func withDefaultTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, bridge.DefaultTimeout)
+}
+
+// seated returns a seat for each manager that there is now.
+func (s *settlement) seated() (seats []*seat) {
+	managers := s.group.all()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, m := range managers {
+		if s.seats[m] == nil {
+			s.seats[m] = newSeat(m, s.Request)
 		}
-		informers := r.informers()
-		h, refusal, err := r.settleSidecar(ctx, informers)
-		if err != nil {
-			return err
+		if s.seats[m].excused.Err() == nil {
+			seats = append(seats, s.seats[m])
 		}
-		if err := r.catchUp(ctx, informers, h); err != nil {
-			return err
-		}
-		after, err := r.idle(ctx)
-		if err != nil {
-			return err
-		}
-		if err := r.unfollowed(); err != nil {
-			return err
-		}
-		quiet := after == before || !waitsFor("rounds")
-		retried, failure := r.retry(h, quiet)
-		if quiet && !retried {
-			if failure == nil {
-				return refusal
-			}
-			return errors.Join(failure, refusal)
-		}
-		r.revision = h.Revision
+	}
+	return seats
+}
+
+func (s *settlement) leave() {
+	s.requests.Leave()
+	for _, seat := range s.seats {
+		seat.leave()
 	}
 }
 
-// settleSidecar returns a history even if the sidecar refuses: the managers
-// must come to rest all the same, and may take the obstacle away.
-func (r *run) settleSidecar(ctx context.Context, informers []*informer) (h history, refusal, err error) {
-	since := r.revision
-	r.locked(func() {
-		for _, i := range informers {
-			if !i.aggregated {
-				since = min(since, i.through)
-			}
-		}
-	})
-	if !waitsFor("sidecar") {
-		h, err = r.writesSince(ctx, since)
-		return h, nil, err
+func (s *settlement) participants() (all []rounds.Participant) {
+	for _, seat := range s.seated() {
+		all = append(all, seat)
 	}
-	h, err = r.link.SettleSidecarSince(ctx, r.extent, since)
-	h = withStartUnknown(h, since)
-	if errors.Is(err, envtestgc.ErrPaused) || errors.Is(err, envtestgc.ErrObstructed) {
-		refusal = err
-		h, err = r.writesSince(ctx, since)
-	}
-	return h, refusal, err
+	return append(all, s.requests, s.goroutines)
 }
 
-func (r *run) unfollowed() (err error) {
-	r.locked(func() {
-		for _, m := range r.managers {
-			err = cmp.Or(err, m.unfollowed)
-		}
-	})
-	return err
+func (s *settlement) behind() uint64 {
+	revision := bridge.Never
+	for _, seat := range s.seated() {
+		revision = min(revision, seat.manager.informers.Behind())
+	}
+	return revision
 }
 
-func obstructed(format string, args ...any) error {
-	return fmt.Errorf("envtest-gc: %w: %w", envtestgc.ErrObstructed, fmt.Errorf(format, args...))
+func (s *settlement) restless() (tallies []diagnose.Tally) {
+	for _, seat := range s.seated() {
+		tallies = append(tallies, seat.queues.Restless()...)
+	}
+	return tallies
+}
+
+func (s *settlement) subject() goroutines.Subject {
+	subject := goroutines.Subject{Elsewhere: queue.IsReconciling}
+	managers := map[goroutines.Owner]*Manager{}
+	for _, seat := range s.seated() {
+		m := seat.manager
+		managers[m.owner], subject.Owners = m, append(subject.Owners, m.owner)
+		subject.AnyInformer = subject.AnyInformer || m.informers.HasTaps()
+	}
+	subject.Watching = func(g stacks.Goroutine) (bool, error) { return managers[goroutines.OwnerOf(g)].checkWatch(g) }
+	return subject
+}
+
+// isNeighbour reports whether a manager's cache keeps to namespaces that are none of the scope's.
+func (s *settlement) isNeighbour(m *Manager) bool {
+	return len(m.namespaces) > 0 && !slices.ContainsFunc(m.namespaces, s.Covers)
 }

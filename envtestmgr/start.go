@@ -3,16 +3,21 @@ package envtestmgr
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
 
 // Start is [New], then each setup, then a running manager, with metrics off and
-// controllers' names unchecked unless options say otherwise. ctx bounds only the
-// start: the manager runs until [Manager.Stop].
+// controllers' names unchecked unless options say otherwise. It returns once the
+// manager's cache can be read and its webhook server listens.
+//
+// ctx bounds only the start, which may take a minute if it has no deadline. The
+// manager runs until [Manager.Stop].
 func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options, setup ...func(manager.Manager) error) (*Manager, error) {
 	if options.Metrics.BindAddress == "" {
 		options.Metrics.BindAddress = "0"
@@ -20,27 +25,55 @@ func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options
 	if options.Controller.SkipNameValidation == nil {
 		options.Controller.SkipNameValidation = new(true)
 	}
-	m, err := New(gc, cfg, options)
+	m, err := newManager(ctx, gc, cfg, options)
 	if err != nil {
 		return nil, err
 	}
-	for _, setUp := range setup {
-		if err := setUp(m); err != nil {
-			return nil, errors.Join(err, m.Stop())
+	for n, setUp := range setup {
+		if setUp == nil {
+			return nil, fmt.Errorf("setup %d is nil: pass a function such as reconciler.SetupWithManager", n+1)
+		}
+		if m.owner.Do(ctx, func() { err = setUp(m) }); err != nil {
+			return nil, err
 		}
 	}
-	go func() { _ = m.Start(context.WithoutCancel(ctx)) }() // Stop returns its error.
-	err = m.group.await(ctx, func() string {
-		if m.phase < running {
-			return "the manager has not started"
-		}
-		return ""
-	})
-	var failed bool
-	if m.group.locked(func() { failed = m.phase == stopping }); err != nil || failed {
-		return nil, errors.Join(err, m.Stop())
+	if err := m.begin(); err != nil {
+		return nil, err
+	}
+	go func() { _ = m.run(context.WithoutCancel(ctx)) }() // Settle and Stop return its error.
+
+	ctx, cancel := withDefaultTimeout(ctx)
+	defer cancel()
+	if err := rounds.Watched(ctx, m.informers.Check, m.awaitRunning); err != nil {
+		_ = m.Stop() // err says as much.
+		return nil, err
 	}
 	return m, nil
+}
+
+// Start runs the manager until ctx ends, as any manager's Start does. Once it has returned,
+// Settle no longer waits for this manager. If it fails, so does Settle, until ctx ends or Stop is called.
+func (m *Manager) Start(ctx context.Context) error {
+	if err := m.begin(); err != nil {
+		return err
+	}
+	return m.run(ctx)
+}
+
+func (m *Manager) begin() (err error) {
+	m.group.update(func() {
+		switch {
+		case m.phase == made:
+			m.enter(starting)
+			m.group.enlist(m)
+		case m.begun:
+			err = errors.New("manager already started")
+		default:
+			err = errors.New("the manager has been stopped: make a new one")
+		}
+		m.begun = m.begun || err == nil
+	})
+	return err
 }
 
 // Stop ends the manager, waits for it, and returns what its Start returned. It
@@ -49,16 +82,14 @@ func (m *Manager) Stop() error {
 	if m == nil {
 		return nil
 	}
-	var cancel context.CancelFunc
+	var begun bool
 	m.group.update(func() {
-		if cancel = m.cancel; cancel == nil {
-			m.phase, m.group.managers = stopping, without(m.group.managers, m)
-		}
+		m.enter(stopping)
+		begun = m.begun
 	})
-	if cancel == nil {
-		return nil
+	if m.stop(); begun {
+		<-m.ended.Done()
 	}
-	cancel()
-	<-m.ended
+	m.group.dismiss(m)
 	return m.err
 }

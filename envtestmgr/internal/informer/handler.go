@@ -1,0 +1,220 @@
+package informer
+
+import (
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	toolscache "k8s.io/client-go/tools/cache"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
+)
+
+// role says what a handler's calls count as.
+type role int
+
+const (
+	// A general handler may write with any client, so each call is a step.
+	general role = iota
+	// An enqueuer is a controller's. Its calls are nudges, or a stream of events that every predicate drops would starve Settle.
+	enqueuer
+	// A probe is ours, and does nothing.
+	probe
+)
+
+// handler stands before one of the user's.
+type handler struct {
+	informer *informer
+	inner    toolscache.ResourceEventHandler
+	role     role
+	calling  sync.Mutex // keeps a flush from calling inner beside the informer
+
+	// These are under the set's lock.
+	passed   uint64 // the last marker
+	deferred map[types.NamespacedName]update
+}
+
+type update struct{ before, after any }
+
+func keyOfEvent(obj any) types.NamespacedName {
+	name, _ := toolscache.DeletionHandlingObjectToName(obj) // With no namespace, it concerns every run.
+	return name.AsNamespacedName()
+}
+
+func (h *handler) OnAdd(obj any, isInInitialList bool) {
+	h.calling.Lock()
+	defer h.calling.Unlock()
+	h.tell(obj, func() { h.inner.OnAdd(obj, isInInitialList) })
+}
+
+func (h *handler) OnUpdate(before, after any) {
+	h.calling.Lock()
+	defer h.calling.Unlock()
+	if earlier, has := h.takeDeferred(keyOfEvent(after)); has {
+		before = earlier.before
+	}
+	h.offer(update{before, after})
+}
+
+func (h *handler) OnDelete(obj any) {
+	if news, is := asMarker(obj); is {
+		h.informer.set.mu.Update(func() { h.passed = news })
+		return
+	}
+	h.calling.Lock()
+	defer h.calling.Unlock()
+	if u, has := h.takeDeferred(keyOfEvent(obj)); has {
+		h.tell(obj, func() { h.inner.OnUpdate(u.before, u.after) })
+	}
+	h.tell(obj, func() { h.inner.OnDelete(obj) })
+}
+
+func (h *handler) takeDeferred(key types.NamespacedName) (u update, has bool) {
+	h.informer.set.mu.Do(func() {
+		u, has = h.deferred[key]
+		delete(h.deferred, key)
+	})
+	return u, has
+}
+
+// offer passes an update on, unless each run that covers it holds it back.
+func (h *handler) offer(u update) {
+	s, key := h.informer.set, keyOfEvent(u.after)
+	o, isObject := u.after.(metav1.Object)
+	isResync := isObject && u.before == u.after // A list that is made again has other pointers.
+	var held bool
+	s.mu.Do(func() {
+		for _, r := range s.runs {
+			if !r.extent.Covers(key.Namespace) || !isObject || h.informer.target == nil {
+				continue
+			}
+			after, defers := r.deferred[diagnose.Object{Resource: h.informer.target.Stored(), NamespacedName: key}]
+			if held = isResync || defers && bridge.RevisionOf(o.GetResourceVersion()) > after; !held {
+				break
+			}
+		}
+		if held {
+			h.deferred[key] = u
+		} else if isResync {
+			s.resyncs++
+		}
+	})
+	if !held {
+		h.tell(u.after, func() { h.inner.OnUpdate(u.before, u.after) })
+	}
+}
+
+// tell counts a call when it ends, by when it has woken whatever it wakes.
+func (h *handler) tell(obj any, call func()) {
+	if h.role == probe {
+		return
+	}
+	s := h.informer.set
+	pprof.SetGoroutineLabels(s.labels.Handler)
+	defer pprof.SetGoroutineLabels(s.labels.Plumbing)
+	work := rounds.Work{Steps: 1}
+	if h.role == enqueuer {
+		work = rounds.Work{Nudges: 1}
+	}
+	defer s.mu.Do(func() { s.count(keyOfEvent(obj).Namespace, work) })
+	call()
+}
+
+// flush offers each deferred update again, in the background.
+func (s *Set) flush() {
+	s.mu.Do(func() {
+		for _, st := range s.streams {
+			if st.informer == nil {
+				continue
+			}
+			for _, h := range st.informer.handlers {
+				if len(h.deferred) > 0 {
+					s.flushing++
+					go h.flush()
+				}
+			}
+		}
+	})
+}
+
+func (h *handler) flush() {
+	s := h.informer.set
+	defer s.mu.Update(func() { s.flushing-- })
+	h.calling.Lock()
+	defer h.calling.Unlock()
+	var deferred map[types.NamespacedName]update
+	s.mu.Do(func() { deferred, h.deferred = h.deferred, map[types.NamespacedName]update{} })
+	for _, u := range deferred {
+		h.offer(u)
+	}
+}
+
+type registration struct {
+	toolscache.ResourceEventHandlerRegistration
+	handler *handler
+}
+
+func (r *registration) HasSynced() bool {
+	return syncedSoon(r.ResourceEventHandlerRegistration.HasSynced)
+}
+
+func (i *informer) AddEventHandler(inner toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(inner, toolscache.HandlerOptions{})
+}
+
+func (i *informer) AddEventHandlerWithResyncPeriod(inner toolscache.ResourceEventHandler, period time.Duration,
+) (toolscache.ResourceEventHandlerRegistration, error) {
+	return i.AddEventHandlerWithOptions(inner, toolscache.HandlerOptions{ResyncPeriod: &period})
+}
+
+func (i *informer) AddEventHandlerWithOptions(inner toolscache.ResourceEventHandler, options toolscache.HandlerOptions,
+) (toolscache.ResourceEventHandlerRegistration, error) {
+	h := &handler{inner: inner}
+	if IsSource(stacks.Current()) {
+		h.role = enqueuer
+	}
+	return i.addHandler(h, options)
+}
+
+// IsSource reports whether g is the one in which a source.Kind asks for its informer and adds its handler.
+func IsSource(g stacks.Goroutine) bool {
+	return g.Calls("controller-runtime/pkg/internal/source.(*Kind[")
+}
+
+func (i *informer) addHandler(h *handler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
+	h.informer, h.deferred = i, map[types.NamespacedName]update{}
+	inner, err := i.SharedIndexInformer.AddEventHandlerWithOptions(h, options)
+	if err != nil {
+		return nil, err
+	}
+	i.set.mu.Update(func() {
+		// An informer counts from when it runs or gets a handler, since one that has neither may have been removed again.
+		i.set.add(i.stream)
+		i.set.count("", rounds.Work{Steps: 1})
+		i.handlers = append(i.handlers, h)
+		i.news++ // It is told of all that the cache holds.
+	})
+	select {
+	case i.wantsMarker <- struct{}{}:
+	default:
+	}
+	return &registration{inner, h}, nil
+}
+
+func (i *informer) RemoveEventHandler(handle toolscache.ResourceEventHandlerRegistration) error {
+	r, ours := handle.(*registration)
+	if !ours {
+		return i.SharedIndexInformer.RemoveEventHandler(handle)
+	}
+	err := i.SharedIndexInformer.RemoveEventHandler(r.ResourceEventHandlerRegistration)
+	if err == nil {
+		i.set.mu.Update(func() { i.handlers = slices.DeleteFunc(i.handlers, func(h *handler) bool { return h == r.handler }) })
+	}
+	return err
+}
