@@ -129,7 +129,7 @@ func (g *group) Running() (running bool) {
 	return running
 }
 
-// Delayed returns the items that x covers, and that wait for a timer or in a back-off.
+// Delayed returns the items that x covers, and that wait for a timer or in a back-off, or are due now.
 func (g *group) Delayed(x bridge.Extent) (all []bridge.Delayed) {
 	for _, m := range g.all() {
 		all = append(all, m.queues.Delayed(x)...)

@@ -37,12 +37,12 @@ type life struct {
 	webhookOnce    *sync.Once
 
 	// These are under the group's lock.
-	phase                        phase
-	given                        context.Context // to Start
-	begun, elected, failed       bool
-	changes                      uint64
-	webhooks                     []*webhook.Server // those that are not yet known to listen
-	hasBareCache, hasOtherServer bool
+	phase                             phase
+	given                             context.Context // to Start
+	settingUp, begun, elected, failed bool
+	changes                           uint64
+	webhooks                          []*webhook.Server // those that are not yet known to listen
+	hasBareCache, hasOtherServer      bool
 }
 
 func newLife(base context.Context) (l life) {

@@ -20,6 +20,7 @@ import (
 type settlement struct {
 	bridge.Request
 	group      *group
+	caller     goroutines.Owner // A setup that settles cannot wait for its own manager.
 	requests   *requests.Run
 	goroutines *goroutines.Run
 
@@ -35,7 +36,7 @@ func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 	if len(g.all()) == 0 {
 		return g.link.SettleSidecar(ctx, request.Extent)
 	}
-	s := &settlement{Request: request, group: g, requests: g.requests.Join(request.Extent), seats: map[*Manager]*seat{}}
+	s := &settlement{Request: request, group: g, caller: goroutines.OwnerOf(stacks.Current()), requests: g.requests.Join(request.Extent), seats: map[*Manager]*seat{}}
 	s.goroutines = g.goroutines.Join(request.Extent, s.subject)
 	defer s.leave()
 
@@ -63,6 +64,9 @@ func (s *settlement) seated() (seats []*seat) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, m := range managers {
+		if m.owner == s.caller && !m.hasBegun() {
+			continue
+		}
 		if s.seats[m] == nil {
 			s.seats[m] = newSeat(m, s.Request)
 		}

@@ -17,7 +17,7 @@ import (
 // manager's cache can be read and its webhook server listens.
 //
 // ctx bounds only the start, which may take a minute if it has no deadline. The
-// manager runs until [Manager.Stop].
+// manager runs until [Manager.Stop], or until its server shuts down.
 func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options, setup ...func(manager.Manager) error) (*Manager, error) {
 	if options.Metrics.BindAddress == "" {
 		options.Metrics.BindAddress = "0"
@@ -29,6 +29,15 @@ func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options
 	if err != nil {
 		return nil, err
 	}
+	m.group.update(func() {
+		m.settingUp = true
+		m.group.enlist(m)
+	})
+	defer func() {
+		if !m.hasBegun() { // A setup has failed, perhaps by a panic or by t.Fatal.
+			_ = m.Stop()
+		}
+	}()
 	for n, setUp := range setup {
 		if setUp == nil {
 			return nil, fmt.Errorf("setup %d is nil: pass a function such as reconciler.SetupWithManager", n+1)
@@ -39,6 +48,9 @@ func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options
 	}
 	if err := m.begin(); err != nil {
 		return nil, err
+	}
+	if link := m.group.link; link != nil {
+		go m.stopWithServer(link.Control.Admin)
 	}
 	go func() { _ = m.run(context.WithoutCancel(ctx)) }() // Settle and Stop return its error.
 
@@ -74,6 +86,11 @@ func (m *Manager) begin() (err error) {
 		m.begun = m.begun || err == nil
 	})
 	return err
+}
+
+func (m *Manager) hasBegun() (begun bool) {
+	m.group.mu.Do(func() { begun = m.begun })
+	return begun
 }
 
 // Stop ends the manager, waits for it, and returns what its Start returned. It

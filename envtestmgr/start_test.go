@@ -34,7 +34,7 @@ func TestStartReturnsAManagerThatRunsUntilItIsStopped(t *testing.T) {
 				time.Sleep(300 * time.Millisecond)
 				warmed.Store(true)
 			}()
-			return nil
+			return f.settler(starting)
 		})
 		cancel()
 

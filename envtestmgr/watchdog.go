@@ -59,7 +59,7 @@ func (w *watchdog) checkStart(ctx context.Context, seat *seat) error {
 	var neverStarted bool
 	g.update(func() {
 		p = m.phase
-		if neverStarted = p == made && time.Since(seat.since) > startPatience && slices.Contains(g.managers, m); neverStarted {
+		if neverStarted = p == made && !m.settingUp && time.Since(seat.since) > startPatience && slices.Contains(g.managers, m); neverStarted {
 			g.managers = without(g.managers, m) // Start brings it back.
 		}
 	})

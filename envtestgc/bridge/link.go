@@ -27,9 +27,10 @@ type Request struct {
 type Managers interface {
 	// Settle stands in for the sidecar's own, which it calls.
 	Settle(context.Context, Request) error
-	// Running reports whether Settle has any manager to wait for.
+	// Running reports whether any has been started, and has not ended.
 	Running() bool
 	// Delayed returns the items that x covers, and that wait for a timer or in a back-off.
+	// Those that are queued or being reconciled are among them, due now, with a Fire that does nothing.
 	Delayed(x Extent) []Delayed
 }
 

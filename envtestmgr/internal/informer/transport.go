@@ -40,7 +40,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		return t.next.RoundTrip(r)
 	}
 	query := r.URL.Query()
-	if query.Has("resourceVersion") { // as in an informer's first list
+	if query.Has("resourceVersion") || query.Has("watch") { // as in an informer's first request
 		t.set.mu.Do(func() { t.set.used = true })
 	}
 	if query.Get("watch") != "true" || t.set.admin == nil {

@@ -80,9 +80,14 @@ func (s *Set) DelaysEnded() (count uint64) {
 	return count
 }
 
-// Delayed returns the items that x covers, and that wait for a timer or in a back-off.
+// Delayed returns the items that x covers, and that wait for a timer or in a back-off, or are due now.
 func (s *Set) Delayed(x bridge.Extent) (all []bridge.Delayed) {
 	s.mu.Do(func() {
+		for it := range s.active {
+			if s.concerns(x, it) {
+				all = append(all, bridge.Delayed{Controller: it.Controller, Object: it.object, Due: s.clock.Now(), Fire: func() {}})
+			}
+		}
 		for it := range s.delayed {
 			if !s.concerns(x, it) {
 				continue
