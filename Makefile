@@ -16,8 +16,7 @@ WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-m
 	export TEST_ASSET_KUBE_CONTROLLER_MANAGER="$$manager/kube-controller-manager" &&
 GO_TEST = test -count=1 -timeout=60m
 # envtestmgr pins the oldest controller-runtime, and the module "test" the newest.
-NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr/...
-MANAGER_WAITS = start sidecar watches gaps handlers queues reconciles retries rounds
+NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr
 
 .PHONY: help build demo test integration stress compare mutation conformance race versions bench typecheck lint docs
 
@@ -32,7 +31,7 @@ demo: build ## Delete an owner in the foreground, without the sidecar and then w
 
 test: build ## Run all tests
 	@$(WITH_ASSETS) for module in $(MODULES); do go -C $$module $(GO_TEST) $(TEST_FLAGS) ./... || exit; done
-	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) $(TEST_FLAGS)
+	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST)/... $(TEST_FLAGS)
 
 integration: build ## Run the integration tests alone, on the server in KUBEBUILDER_ASSETS if that is set
 	@$(WITH_ASSETS) go -C test $(GO_TEST) ./integration -seed=$(SEED) $(TEST_FLAGS)
@@ -49,7 +48,7 @@ mutation: build ## Check that the races and the random tests fail without catchi
 	@$(WITH_MANAGER) TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup" hack/expect-failures.sh \
 		TestRacesWhenTheChildsWatchNeverDelivers TestRacesWhenTheSidecarStartsInTheMiddle TestRacesForAGrandchild \
 		TestNothingChangesAfterOneSettleOfARandomGraph TestRandomScriptsEndAsUnderARealControllerManager
-	@$(WITH_ASSETS) hack/expect-early-returns.sh $(MANAGER_WAITS)
+	@$(WITH_ASSETS) hack/expect-early-returns.sh
 
 conformance: build ## Run upstream's e2e specs of the garbage collector and of namespaces
 	@$(WITH_ASSETS) go -C test $(GO_TEST) -tags=conformance ./conformance -v -ginkgo.no-color

@@ -46,7 +46,7 @@ type life struct {
 }
 
 func newLife(base context.Context) (l life) {
-	l.running, l.stop = context.WithCancel(base)
+	l.running, l.stop = context.WithCancel(context.WithoutCancel(base))
 	l.ended, l.end = context.WithCancel(context.Background())
 	l.webhookOnce = new(sync.Once)
 	return l

@@ -18,6 +18,8 @@ const (
 	// An object is suspected of being a heartbeat after heartbeatWrites with no write by a reconcile.
 	// The reconcilers are then frozen for three of its intervals, but at most for maxFreeze.
 	heartbeatWrites, maxFreeze = 4, 2 * time.Second
+	// maxVainFreezes bounds what a reconciler with a client of its own is held up for.
+	maxVainFreezes = 2
 )
 
 // watchdog looks, now and then, for why a Settle goes on.
@@ -27,6 +29,7 @@ type watchdog struct {
 	activity queue.Activity
 	// loops counts from the last quiet round that is known of, and unexplained from the last write by a reconcile.
 	loops, unexplained *diagnose.Loops
+	vainFreezes        int
 	tried              map[diagnose.Object]bool
 }
 
@@ -109,7 +112,7 @@ func (w *watchdog) checkLoops(ctx context.Context) error {
 // so the test is whether the writes go on while none runs.
 func (w *watchdog) setHeartbeatsAside(ctx context.Context) {
 	suspects := slices.DeleteFunc(w.unexplained.Rewritten(heartbeatWrites), func(c diagnose.Churn) bool { return w.tried[c.Object] })
-	if len(suspects) == 0 {
+	if len(suspects) == 0 || w.vainFreezes == maxVainFreezes {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*maxFreeze)
@@ -138,11 +141,13 @@ func (w *watchdog) setHeartbeatsAside(ctx context.Context) {
 	if err != nil {
 		return
 	}
+	w.vainFreezes++
 	for _, c := range suspects {
 		w.tried[c.Object] = true
 		if !slices.ContainsFunc(meanwhile.Writes, func(write bridge.Write) bool { return diagnose.ObjectOf(write) == c.Object }) {
 			continue
 		}
+		w.vainFreezes = 0
 		w.loops.Ignore(c.Object)
 		w.requests.Ignore(c.Object)
 		for _, seat := range seats {

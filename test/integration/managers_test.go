@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"runtime"
@@ -10,8 +11,13 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -81,6 +87,95 @@ func TestAManagerRefusesAnotherServer(t *testing.T) {
 
 	_, err := envtestmgr.New(f.GC, other.Config, manager.Options{})
 	f.Expect(err).To(MatchError(ContainSubstring("is not the sidecar's server")))
+}
+
+func startManager(f *Fixture, config *rest.Config, options manager.Options, do func(manager.Manager) reconcile.Func) *envtestmgr.Manager {
+	options.Cache.DefaultNamespaces = map[string]cache.Config{f.Namespace.GetName(): {}}
+	m, err := envtestmgr.Start(f.Ctx, f.GC, config, options, func(m manager.Manager) error {
+		return builder.ControllerManagedBy(m).For(&corev1.ConfigMap{}).Complete(do(m))
+	})
+	f.Must(err)
+	f.Cleanup(func() { f.Must(m.Stop()) })
+	return m
+}
+
+// Both are newer than the controller-runtime that envtestmgr's own tests must compile with.
+func TestAManagerMayReadItsWritesAndRecordNewEvents(t *testing.T) {
+	f := given(t)
+	var options manager.Options
+	options.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
+	m := startManager(f, f.Config, options, func(m manager.Manager) reconcile.Func {
+		c, recorder := m.GetClient(), m.GetEventRecorder("shops")
+		return func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
+			secret := &corev1.Secret{}
+			secret.Namespace, secret.Name = r.Namespace, r.Name
+			if err := errors.Join(c.Create(ctx, secret), c.Get(ctx, r.NamespacedName, secret), c.Delete(ctx, secret)); err != nil {
+				return reconcile.Result{}, reconcile.TerminalError(err)
+			}
+			if apierrors.IsNotFound(c.Get(ctx, r.NamespacedName, &corev1.Secret{})) {
+				recorder.Eventf(secret, nil, corev1.EventTypeNormal, "Seen", "Read", "its writes were read")
+			}
+			return reconcile.Result{}, nil
+		}
+	})
+
+	for n := range 10 {
+		f.Create(ConfigMap, fmt.Sprint("shop-", n))
+		f.Settle()
+
+		var events corev1.EventList
+		f.Must(m.GetAPIReader().List(f.Ctx, &events, client.InNamespace(f.Namespace.GetName())))
+		f.Expect(events.Items).To(HaveLen(n + 1))
+	}
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func TestOnlyTheOperatorsOwnRequestsHaveItsCredentials(t *testing.T) {
+	f := given(t)
+	var asked Output
+	config := rest.CopyConfig(f.Config)
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			_, _ = fmt.Fprintln(&asked, r.Method, r.URL)
+			return next.RoundTrip(r)
+		})
+	})
+	var options manager.Options
+	options.Cache.ByObject = map[client.Object]cache.ByObject{&corev1.Secret{}: {Field: fields.OneTermEqualSelector("type", "example.com/key")}}
+	startManager(f, config, options, func(m manager.Manager) reconcile.Func {
+		return func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
+			o := &corev1.ConfigMap{}
+			if err := errors.Join(m.GetClient().List(ctx, &corev1.SecretList{}), m.GetClient().Get(ctx, r.NamespacedName, o)); err != nil {
+				return reconcile.Result{}, err
+			}
+			o.Data = map[string]string{"seen": o.ResourceVersion}
+			return reconcile.Result{}, m.GetClient().Update(ctx, o)
+		}
+	})
+	f.Create(ConfigMap, "restless")
+
+	f.Expect(f.GC.Settle(f.Ctx)).To(MatchError(ContainSubstring("keeps changing in .data.seen")))
+
+	f.Expect(asked.String()).To(And(ContainSubstring("PUT "), Not(MatchRegexp(`leases|livez|Exact|metadata\.name|type%21`))))
+}
+
+func TestAManagerDoesNotKeepItsServerFromStopping(t *testing.T) {
+	g, env := NewWithT(t), &envtest.Environment{}
+	config, err := env.Start()
+	g.Expect(err).NotTo(HaveOccurred())
+	defer func() { _ = env.Stop() }()
+	gc, err := envtestgc.Start(t.Context(), env)
+	g.Expect(err).NotTo(HaveOccurred())
+	m, err := envtestmgr.Start(t.Context(), gc, config, manager.Options{})
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(m.GetClient().List(t.Context(), &corev1.ConfigMapList{})).To(Succeed())
+
+	g.Expect(env.Stop()).To(Succeed())
+
+	g.Expect(errors.Join(m.Stop(), gc.Stop())).To(Succeed())
 }
 
 func TestASettlingEventuallyHoldsAtItsFirstLook(t *testing.T) {

@@ -69,6 +69,7 @@ func expectFollowed[T comparable](t *testing.T, request T, object types.Namespac
 		g.Expect([]int32{reconciles.Load(), logged.Load()}).To(HaveEach(BeEquivalentTo(3)))
 		stop()
 		g.Expect(<-ended).To(Succeed())
+		time.Sleep(time.Second) // A queue's metrics end at their next tick.
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
@@ -32,6 +33,10 @@ type Watcher struct {
 	dump func() []stacks.Goroutine
 	warn func(sentence string)
 
+	dumps   atomic.Uint64 // counts those that have begun
+	dumping sync.Mutex
+	latest  []stacks.Goroutine
+
 	mu      sync.Mutex
 	givenUp map[sleeper]bool
 	// places counts the runs that have given up on a goroutine at each. After the second, nobody is
@@ -53,6 +58,18 @@ func NewWatcher(dump func() []stacks.Goroutine, warn func(sentence string)) *Wat
 func Dump() []stacks.Goroutine {
 	stacks.ShowLabels()
 	return stacks.All()[1:]
+}
+
+// freshDump returns one that began after the call. Settles at the same time share it.
+func (w *Watcher) freshDump() []stacks.Goroutine {
+	earlier := w.dumps.Load()
+	w.dumping.Lock()
+	defer w.dumping.Unlock()
+	if w.dumps.Load() == earlier {
+		w.dumps.Add(1)
+		w.latest = w.dump()
+	}
+	return w.latest
 }
 
 // Subject is whose goroutines a run waits for.
@@ -114,7 +131,7 @@ func (r *Run) ComesToRest(ctx context.Context) bool {
 
 // look returns the place of a goroutine that is busy, or nothing, and whether any works.
 func (r *Run) look() (busy string, works bool, err error) {
-	dump, subject := r.watcher.dump(), r.subject()
+	dump, subject := r.watcher.freshDump(), r.subject()
 	since, w := map[uint64]time.Time{}, r.watcher
 	r.dozing = nil
 	w.mu.Lock()

@@ -27,8 +27,8 @@ var (
 var (
 	// requesting are under way from a rate limiter's wait to the end of the answer, or to the start of a watch.
 	requesting = []string{"net/http.(*Client).do", "client-go/rest.(*Request).request", "client-go/rest.(*Request).Watch"}
-	// polling wait in a select between two looks at a condition.
-	polling = []string{"util/wait.loopConditionUntilContext", "util/wait.waitForWithContext", "util/wait.ExponentialBackoffWithContext"}
+	// polling wait in a select between two looks at a condition, or for their turn.
+	polling = []string{"util/wait.loopConditionUntilContext", "util/wait.waitForWithContext", "util/wait.ExponentialBackoffWithContext", "x/time/rate.(*Limiter).wait"}
 	// listening wait in a system call for the next signal or change of a file.
 	listening = []string{"os/signal.signal_recv", "fsnotify."}
 	// connections start the goroutines of an HTTP client, which work for one that is requesting.

@@ -50,9 +50,9 @@ func withRig(t *testing.T, do func(request string) (time.Duration, error), test 
 				}
 			}()
 		}
+		defer time.Sleep(time.Hour)
+		defer r.ShutDown()
 		test(r)
-		r.ShutDown()
-		time.Sleep(time.Hour)
 	})
 }
 
@@ -67,16 +67,16 @@ func (silentSidecar) WritesSince(context.Context, uint64) (bridge.History, error
 	return bridge.History{}, nil
 }
 
-func (r *rig) settle(request bridge.Request) (took time.Duration, err error) {
+func (r *rig) settle(request bridge.Request) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	began, run := time.Now(), r.set.Join(request, queue.Facts{IsOlder: func(o types.NamespacedName) bool { return o.Name == "older" }})
+	run := r.set.Join(request, queue.Facts{IsOlder: func(o types.NamespacedName) bool { return o.Name == "older" }})
 	defer run.Leave()
-	_, err = rounds.Run{
+	_, err := rounds.Run{
 		Sidecar: silentSidecar{}, Extent: request.Extent, Behind: func() uint64 { return bridge.Never },
 		Participants: func() []rounds.Participant { return []rounds.Participant{run} }, Watchdog: func(context.Context) error { return nil },
 	}.Settle(ctx)
-	return time.Since(began), err
+	return err
 }
 
 var errClosed = errors.New("closed")
@@ -95,7 +95,7 @@ func TestAFailureIsAFindingOnlyAfterTwoSeconds(t *testing.T) {
 			mended = time.Now().Add(lasts)
 			r.Add("shop")
 
-			_, err := r.settle(bridge.Request{})
+			err := r.settle(bridge.Request{})
 
 			r.Expect(err).To(want)
 		})
@@ -105,14 +105,15 @@ func TestAFailureIsAFindingOnlyAfterTwoSeconds(t *testing.T) {
 func TestAKnownFailureIsTriedAgainAndKeepsAShortBackoff(t *testing.T) {
 	withRig(t, failing, func(r *rig) {
 		r.Add("shop")
-		r.Expect(r.settle(bridge.Request{})).Error().To(MatchError(bridge.ErrObstructed))
+		r.Expect(r.settle(bridge.Request{})).To(MatchError(bridge.ErrObstructed))
 		tries := r.reconciles.Load()
 		r.Expect(r.NumRequeues("shop")).To(BeEquivalentTo(tries))
 
-		took, err := r.settle(bridge.Request{})
+		began := time.Now()
+		err := r.settle(bridge.Request{})
 
 		r.Expect(err).To(MatchError(errClosed))
-		r.Expect(took).To(BeNumerically("<", 20*time.Millisecond))
+		r.Expect(time.Since(began)).To(BeNumerically("<", 20*time.Millisecond))
 		r.Expect(r.reconciles.Load()).To(BeNumerically(">", tries))
 		r.Expect(r.set.Delayed(bridge.Extent{})).To(ConsistOf(HaveField("Due", BeTemporally("<", time.Now().Add(3*time.Second)))))
 	})
@@ -124,10 +125,7 @@ func TestSettlesAtTheSameTimeShareTheTries(t *testing.T) {
 		results := make(chan error)
 		for range 64 {
 			time.Sleep(100 * time.Microsecond)
-			go func() {
-				_, err := r.settle(bridge.Request{})
-				results <- err
-			}()
+			go func() { results <- r.settle(bridge.Request{}) }()
 		}
 
 		for range 64 {
@@ -147,9 +145,9 @@ func TestAScopePassesOverItsNeighboursAndItsElders(t *testing.T) {
 		r.Add("neighbour")
 		r.Add("older")
 
-		r.Expect(r.settle(bridge.Request{Extent: bridge.Extent{Mark: "scope", Namespaces: []string{"older"}}})).Error().To(Succeed())
+		r.Expect(r.settle(bridge.Request{Extent: bridge.Extent{Mark: "scope", Namespaces: []string{"older"}}})).To(Succeed())
 
-		r.Expect(r.settle(bridge.Request{})).Error().To(MatchError(ContainSubstring(`controller "shops" is reconciling neighbour`)))
+		r.Expect(r.settle(bridge.Request{})).To(MatchError(ContainSubstring(`controller "shops" is reconciling neighbour`)))
 	})
 }
 
@@ -168,11 +166,12 @@ func TestBeforeAPollALongBackoffCostsNoWaitAndShortTimersRun(t *testing.T) {
 		time.Sleep(time.Minute)
 		r.Add("stepping")
 
-		took, err := r.settle(bridge.Request{BeforePoll: true})
+		began := time.Now()
+		err := r.settle(bridge.Request{BeforePoll: true})
 
 		r.Expect(err).To(MatchError(ContainSubstring("failing waits to be retried")))
 		r.Expect(steps).To(Equal(2))
-		r.Expect(took).To(BeNumerically("<", 20*time.Millisecond))
+		r.Expect(time.Since(began)).To(BeNumerically("<", 20*time.Millisecond))
 	})
 }
 

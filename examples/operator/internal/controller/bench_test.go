@@ -17,7 +17,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
@@ -40,24 +40,30 @@ func BenchmarkManager(b *testing.B) {
 	must(err)
 	settle := func() { must(gc.Settle(ctx)) }
 
-	withManager := func(use func()) {
-		options := ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}}
-		options.Controller.SkipNameValidation = new(true)
-		mgr, err := envtestmgr.New(gc, cfg, options)
+	withManager := func(idleGoroutines int, use func()) {
+		reconciler := func(mgr ctrl.Manager) error {
+			return (&WebsiteReconciler{Client: mgr.GetClient(), DNS: &DNS{}}).SetupWithManager(mgr)
+		}
+		idlers := func(mgr ctrl.Manager) error {
+			return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+				for range idleGoroutines {
+					go func() { <-ctx.Done() }()
+				}
+				return nil
+			}))
+		}
+		mgr, err := envtestmgr.Start(ctx, gc, cfg, ctrl.Options{}, reconciler, idlers)
 		must(err)
-		must((&WebsiteReconciler{Client: mgr.GetClient(), DNS: &DNS{}}).SetupWithManager(mgr))
-		running, stop := context.WithCancel(ctx)
-		stopped := make(chan error, 1)
-		go func() { stopped <- mgr.Start(running) }()
 		settle()
 		use()
-		stop()
-		must(<-stopped)
+		must(mgr.Stop())
 	}
-	var alone, managed, settled, watched samples
+	var alone, managed, with500, with5000, settled, watched samples
 	for range 10 {
 		alone.take(30, settle)
-		withManager(func() { managed.take(30, settle) })
+		withManager(0, func() { managed.take(30, settle) })
+		withManager(500, func() { with500.take(30, settle) })
+		withManager(5000, func() { with5000.take(10, settle) })
 	}
 
 	// life creates and deletes a Website, and waits after each for what follows for its content.
@@ -68,7 +74,7 @@ func BenchmarkManager(b *testing.B) {
 		must(c.Delete(ctx, site))
 		await(watch.Deleted)
 	}
-	withManager(func() {
+	withManager(0, func() {
 		for n := range 150 {
 			settled.take(1, func() { life(fmt.Sprint("settled-", n), func(watch.EventType) { settle() }) })
 
@@ -85,6 +91,8 @@ func BenchmarkManager(b *testing.B) {
 	})
 
 	report(b, "Settle with an idle manager", managed, "without one", alone, 2)
+	report(b, "the same, with 500 goroutines", with500, "without a manager", alone, 2.5)
+	report(b, "the same, with 5,000 goroutines", with5000, "without a manager", alone, 25)
 	report(b, "create, Settle, delete, Settle", settled, "awaited by a watch", watched, 1.5)
 }
 
