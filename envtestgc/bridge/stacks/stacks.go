@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
+	"sync"
 )
 
 // Goroutine is one goroutine at one instant. Its stack is parsed only when it is asked about.
@@ -24,17 +24,23 @@ func Current() Goroutine {
 	return parse(string(debug.Stack()))
 }
 
-// lastSize spares most dumps a second try, each of which stops the world.
-var lastSize atomic.Int64
+// buffer is kept for the next dump, since each try that is too small stops the world in vain.
+var buffer struct {
+	sync.Mutex
+	bytes []byte
+}
 
 // All returns every goroutine, as of one instant. The caller's is the first.
 func All() []Goroutine {
-	for size := max(2*int(lastSize.Load()), 1<<18); ; size *= 2 {
-		buffer := make([]byte, size)
-		if n := runtime.Stack(buffer, true); n < size {
-			lastSize.Store(int64(n))
-			return Parse(string(buffer[:n]))
+	buffer.Lock()
+	defer buffer.Unlock()
+	for {
+		if size := len(buffer.bytes); size > 0 {
+			if n := runtime.Stack(buffer.bytes, true); n < size {
+				return Parse(string(buffer.bytes[:n]))
+			}
 		}
+		buffer.bytes = make([]byte, max(2*len(buffer.bytes), 1<<20))
 	}
 }
 

@@ -38,6 +38,7 @@ type Watcher struct {
 	latest  []stacks.Goroutine
 
 	mu      sync.Mutex
+	idle    map[uint64]stacks.Goroutine // as of the last look; most have not moved by the next
 	givenUp map[sleeper]bool
 	// places counts the runs that have given up on a goroutine at each. After the second, nobody is
 	// waited for there, or a suite with a manager for each spec would wait in each.
@@ -136,9 +137,15 @@ func (r *Run) look() (busy string, works bool, err error) {
 	r.dozing = nil
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	stillIdle := make(map[uint64]stacks.Goroutine, len(w.idle))
 	for _, g := range dump {
+		if w.idle[g.ID] == g {
+			stillIdle[g.ID] = g
+			continue
+		}
+		var watches bool
 		if owner := OwnerOf(g); slices.Contains(subject.Owners, owner) {
-			if g.Calls("client-go/tools/cache.handleAnyWatch") {
+			if watches = g.Calls("client-go/tools/cache.handleAnyWatch"); watches {
 				followed, err := subject.Watching(g)
 				if r.unseenWatch = r.unseenWatch || !followed; err != nil {
 					return "", false, err
@@ -149,7 +156,9 @@ func (r *Run) look() (busy string, works bool, err error) {
 		}
 		state := stateOf(g)
 		if state == idle {
-			w.forgive(g.ID)
+			if w.forgive(g.ID); !watches {
+				stillIdle[g.ID] = g
+			}
 			continue
 		}
 		if subject.Elsewhere(g) {
@@ -167,7 +176,7 @@ func (r *Run) look() (busy string, works bool, err error) {
 			}
 		}
 	}
-	r.since = since
+	r.since, w.idle = since, stillIdle
 	return busy, works, nil
 }
 

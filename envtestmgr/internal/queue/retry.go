@@ -18,6 +18,8 @@ const (
 	toleratedTries = 3
 	// negligibleBackoff is as much of an item's back-offs as no poll could rely on: the default 5, 10, 20 and 40 ms.
 	negligibleBackoff = 75 * time.Millisecond
+	// Nor does a poll rely on a first back-off of up to firstBackoff, which mostly follows a conflict. Many limiters begin at a second.
+	firstBackoff = 1500 * time.Millisecond
 )
 
 // streak is an item's failures since its last success or event. It is the item's and
@@ -147,6 +149,8 @@ func (r *Run) assess(it *item) (failure error, done bool) {
 	streak, hurried := it.streak, r.recordOf(it).hurried
 	switch {
 	case r.BeforePoll && it.backoffs.sum <= negligibleBackoff && hurried < quickTries: // A limiter may give no delay at all.
+		return nil, false
+	case r.BeforePoll && streak.tries == 1 && hurried < quickTries && (it.delay == nil || it.delay.end.Sub(streak.lastEnded) <= firstBackoff):
 		return nil, false
 	case r.set.tolerates(streak.err):
 		return nil, r.BeforePoll || r.isCurrent(it) || hurried >= toleratedTries

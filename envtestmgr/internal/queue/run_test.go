@@ -10,6 +10,7 @@ import (
 
 	. "github.com/onsi/gomega"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -28,9 +29,13 @@ type rig struct {
 }
 
 func withRig(t *testing.T, do func(request string) (time.Duration, error), test func(*rig)) {
+	withLimiter(t, newLimiter(), do, test)
+}
+
+func withLimiter(t *testing.T, limiter workqueue.TypedRateLimiter[string], do func(request string) (time.Duration, error), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &rig{WithT: NewWithT(t), set: queue.NewSet(clock.RealClock{}, &timers.Polls{})}
-		limiter, q := newLimiter(), queue.New(r.set, queue.Controller{Name: "shops"}, describe)
+		q := queue.New(r.set, queue.Controller{Name: "shops"}, describe)
 		r.workQueue = q.Wrap(newReal(false, limiter), limiter)
 		for range 2 {
 			go func() {
@@ -173,6 +178,19 @@ func TestBeforeAPollALongBackoffCostsNoWaitAndShortTimersRun(t *testing.T) {
 		r.Expect(steps).To(Equal(2))
 		r.Expect(time.Since(began)).To(BeNumerically("<", 20*time.Millisecond))
 	})
+}
+
+func TestBeforeAPollOnlyAShortFirstBackoffIsCutShort(t *testing.T) {
+	for first, tries := range map[time.Duration]int{time.Second: 2, time.Minute: 1} {
+		withLimiter(t, workqueue.NewTypedItemExponentialFailureRateLimiter[string](first, time.Hour), failing, func(r *rig) {
+			r.Add("shop")
+
+			for range 2 {
+				r.Expect(r.settle(bridge.Request{BeforePoll: true})).To(MatchError(errClosed))
+				r.Expect(r.reconciles.Load()).To(BeEquivalentTo(tries))
+			}
+		})
+	}
 }
 
 func TestALongTimerIsHeldDuringASettleAndFiresAfterIt(t *testing.T) {

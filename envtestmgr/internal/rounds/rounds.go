@@ -15,6 +15,8 @@ import (
 // Each has followed the goroutines one step further. After that, the nudges are a stranger's.
 const maxNudgedRounds = 12
 
+const stillWorking = "the managers keep finding work"
+
 // Sidecar is what a run needs of a [bridge.Link].
 type Sidecar interface {
 	SettleSidecarSince(ctx context.Context, x bridge.Extent, since uint64) (bridge.History, error)
@@ -48,6 +50,9 @@ func (r Run) converge(ctx context.Context, revision *uint64) error {
 			return err
 		}
 		h, refusal, err := r.settleSidecar(ctx, min(*revision, r.Behind()))
+		if err != nil && ctx.Err() != nil && *revision != bridge.Never && !errors.As(err, new(bridge.Refusal)) {
+			return monitor.GaveUp(ctx, stillWorking) // The time went on the rounds before, and not on the sidecar.
+		}
 		if err != nil {
 			return err
 		}
@@ -84,7 +89,7 @@ func (r Run) converge(ctx context.Context, revision *uint64) error {
 func (r Run) awaitIdle(ctx context.Context) (all []Participant, before Work, err error) {
 	for undisturbed := false; !undisturbed; {
 		if ctx.Err() != nil && all != nil {
-			return nil, Work{}, monitor.GaveUp(ctx, "the managers keep finding work")
+			return nil, Work{}, monitor.GaveUp(ctx, stillWorking)
 		}
 		all = r.Participants()
 		before, undisturbed = WorkOf(all), true
