@@ -25,11 +25,12 @@ import (
 )
 
 // patience bounds a Settle, since a spec may be holding its reconciler on
-// purpose. It is long enough for Settle to find a reconciler that never rests.
-const patience = 3 * time.Second
+// purpose. It is long enough for Settle to find a reconciler that never rests,
+// and for the usual steps of one that limits itself to a run a second.
+const patience = 5 * time.Second
 
 // Gomega returns g with an Eventually that calls gc.Settle, and then polls as
-// g's does, for its whole time-out. If Settle fails, or takes more than three
+// g's does, for its whole time-out. If Settle fails, or takes more than five
 // seconds, the assertion goes on; should it then fail, its message has Settle's
 // error too. Expect and Consistently are unchanged.
 //
