@@ -109,7 +109,7 @@ func (r *Run) retry(out *outbox) (verdict rounds.Verdict) {
 		if it.streak == nil || !s.concerns(r.Extent, it) {
 			return
 		}
-		failure, done := r.assess(it)
+		done, failure := r.assess(it)
 		_, active := s.active[it]
 		switch due := it.streak.lastEnded.Add(retryPause); {
 		case done && (failure == nil || r.Mark != "" && r.facts.IsOlder(it.object)):
@@ -145,23 +145,23 @@ func (r *Run) isCurrent(it *item) bool {
 }
 
 // assess reports whether a failing item needs no further try, and then why it is a failure, if it is.
-func (r *Run) assess(it *item) (failure error, done bool) {
+func (r *Run) assess(it *item) (done bool, failure error) {
 	streak, hurried := it.streak, r.recordOf(it).hurried
 	switch {
 	case r.BeforePoll && it.backoffs.sum <= negligibleBackoff && hurried < quickTries: // A limiter may give no delay at all.
-		return nil, false
+		return false, nil
 	case r.BeforePoll && streak.tries == 1 && hurried < quickTries && (it.delay == nil || it.delay.end.Sub(streak.lastEnded) <= firstBackoff):
-		return nil, false
+		return false, nil
 	case r.set.tolerates(streak.err):
-		return nil, r.BeforePoll || r.isCurrent(it) || hurried >= toleratedTries
+		return r.BeforePoll || r.isCurrent(it) || hurried >= toleratedTries, nil
 	case r.BeforePoll && streak.err == nil:
-		return fmt.Errorf("%s waits to be requeued", it.Item), true
+		return true, fmt.Errorf("%s waits to be requeued", it.Item)
 	case r.BeforePoll:
-		return fmt.Errorf("%s waits to be retried: %w", it.Item, streak.err), true
+		return true, fmt.Errorf("%s waits to be retried: %w", it.Item, streak.err)
 	case !r.isCurrent(it) || streak.lastBegan.Sub(latest(streak.since, r.progress.last(it, r.Extent))) < failurePatience:
-		return nil, false
+		return false, nil
 	case streak.err == nil:
-		return fmt.Errorf("%s keeps asking to be requeued, and changes nothing: return RequeueAfter to wait for something", it.Item), true
+		return true, fmt.Errorf("%s keeps asking to be requeued, and changes nothing: return RequeueAfter to wait for something", it.Item)
 	}
-	return fmt.Errorf("%s keeps failing: %w", it.Item, streak.err), true
+	return true, fmt.Errorf("%s keeps failing: %w", it.Item, streak.err)
 }
