@@ -41,6 +41,9 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 	if len(s.controllers) > 0 {
 		args = append(args, "--controllers="+strings.Join(s.controllers, ","))
 	}
+	if s.nodes != "" {
+		args = append(args, "--nodes="+s.nodes)
+	}
 	if s.output != nil {
 		args = append(args, "-v=1")
 	}

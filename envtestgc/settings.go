@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -29,6 +30,14 @@ func WithControllers(names ...string) Option {
 	return func(s *settings) { s.controllers = append(s.controllers, names...) }
 }
 
+// WithNodes has the controller "node" keep n Nodes in place of one, each in a
+// zone of its own, as the flag --nodes does.
+//
+//	envtestgc.Start(ctx, testEnv, envtestgc.WithControllers("cluster"), envtestgc.WithNodes(3))
+func WithNodes(n int) Option {
+	return func(s *settings) { s.nodes = strconv.Itoa(n) }
+}
+
 // WithBinary gives the path of the envtest-gc binary, and so skips the search.
 func WithBinary(path string) Option {
 	return func(s *settings) { s.binary = path }
@@ -48,6 +57,7 @@ type settings struct {
 	// env is the suite's Environment, completed from envtest's variables.
 	env         envtest.Environment
 	controllers []string
+	nodes       string // empty for the default; the sidecar judges it
 	binary      string
 	// output takes the whole log. If it is nil, only warnings are shown.
 	output io.Writer

@@ -70,7 +70,7 @@ func start(ctx context.Context, env *envtest.Environment, config *rest.Config, o
 	earlySeat.leave(settings.env.ControlPlaneStopTimeout) // This suite has a server of its own.
 	s := newSidecar(settings)
 	if isWrapped(config) {
-		err = s.join(ctx, config, settings.controllers)
+		err = s.join(ctx, config, settings)
 	} else {
 		err = s.launch(ctx, config, settings)
 	}
@@ -123,7 +123,7 @@ func isWrapped(config *rest.Config) bool {
 	return err == nil
 }
 
-func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []string) error {
+func (s *Sidecar) join(ctx context.Context, config *rest.Config, settings *settings) error {
 	var last error
 	err := wait.PollUntilContextCancel(ctx, joinInterval, true, func(ctx context.Context) (bool, error) {
 		if s.link.Control, last = bridge.FindControl(ctx, config); last == nil {
@@ -137,10 +137,14 @@ func (s *Sidecar) join(ctx context.Context, config *rest.Config, controllers []s
 	if err := s.checkVersion(); err != nil {
 		return err
 	}
-	return s.expectControllers(ctx, controllers)
+	return s.expectControllers(ctx, settings)
 }
 
-func (s *Sidecar) expectControllers(ctx context.Context, controllers []string) error {
-	_, err := s.link.Control.Call(ctx, http.MethodGet, "/controllers", url.Values{"expect": {strings.Join(controllers, ",")}})
+func (s *Sidecar) expectControllers(ctx context.Context, settings *settings) error {
+	query := url.Values{"expect": {strings.Join(settings.controllers, ",")}}
+	if settings.nodes != "" {
+		query.Set("nodes", settings.nodes)
+	}
+	_, err := s.link.Control.Call(ctx, http.MethodGet, "/controllers", query)
 	return err
 }

@@ -81,7 +81,7 @@ func joinExisting(ctx context.Context, env *envtest.Environment, config *rest.Co
 	s.link.Control = control
 	probe, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	err = s.expectControllers(probe, settings.controllers)
+	err = s.expectControllers(probe, settings)
 	var refused bridge.Refusal
 	if err != nil && (!errors.As(err, &refused) || refused.Status == http.StatusUnauthorized) {
 		return idle, nil // It is out of reach, as in a container.

@@ -12,12 +12,10 @@ import (
 	_ "k8s.io/cri-api"                          // pinned
 	_ "k8s.io/cri-client/pkg/util"              // pinned
 	_ "k8s.io/cri-streaming"                    // pinned
-	_ "k8s.io/dynamic-resource-allocation"      // pinned
 	_ "k8s.io/endpointslice/topologycache"      // pinned
 	_ "k8s.io/externaljwt"                      // pinned
 	_ "k8s.io/kms"                              // pinned
 	_ "k8s.io/kube-proxy"                       // pinned
-	_ "k8s.io/kube-scheduler"                   // pinned
 	_ "k8s.io/kubectl"                          // pinned
 	_ "k8s.io/metrics"                          // pinned
 	_ "k8s.io/pod-security-admission"           // pinned

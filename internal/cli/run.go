@@ -41,6 +41,10 @@ func addSidecarFlags(fs *pflag.FlagSet, options *launcher.Options) {
 		"number of garbage collector workers")
 	fs.DurationVar(&options.ServerTimeout, "server-timeout", launcher.DefaultServerTimeout,
 		"how long to wait for the API server, at the start and whenever it goes away")
+	fs.Func("nodes", "keep this `number` of Nodes, each in a zone of its own; needs the controller node (default 1)", func(text string) (err error) {
+		options.Nodes, err = node.ParseCount(text)
+		return err
+	})
 	fs.Func("finish-pods", "have Pods that run to completion end by themselves, with this exit `code`; needs the controller node", func(text string) (err error) {
 		options.FinishPods = true
 		options.PodExitCode, err = node.ParseExitCode(text)

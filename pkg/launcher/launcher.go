@@ -52,7 +52,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	if !log.V(2).Enabled() {
 		ctx = klog.NewContext(ctx, logr.Discard())
 	}
-	server, err := control.Listen(ctx, selected)
+	server, err := control.Listen(ctx, selected, options.Nodes)
 	if err != nil {
 		return err
 	}
@@ -61,6 +61,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	l := &launcher{config: config, options: options, server: server, engine: engine.Config{
 		Controllers: selected,
 		GCWorkers:   options.ConcurrentGCSyncs,
+		Nodes:       options.Nodes,
 		ExitCode:    options.exitCode(),
 		Log:         log,
 		Journal:     journal.New(log),

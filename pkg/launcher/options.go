@@ -41,6 +41,8 @@ type Options struct {
 	// PodExitCode, as soon as it runs. It needs the controller "node".
 	FinishPods  bool
 	PodExitCode int32
+	// Nodes is how many Nodes the controller "node" keeps, each in a zone of its own. The default is 1.
+	Nodes int
 }
 
 // Validate reports what [Run] would refuse in o.
@@ -67,11 +69,28 @@ func (o Options) complete() (Options, []controllers.Controller, error) {
 	if _, err := node.ParseExitCode(fmt.Sprint(o.PodExitCode)); err != nil {
 		return o, nil, err
 	}
+	if _, err := node.ParseCount(fmt.Sprint(cmp.Or(o.Nodes, 1))); err != nil {
+		return o, nil, err
+	}
 	selected, err := controllers.Select(o.Controllers)
-	if err == nil && o.FinishPods && !slices.Contains(controllers.Names(selected), controllers.Node) {
-		err = errors.New("no Pod can finish while the node controller is off: add node, or cluster, to the controllers")
+	const nodeIsOff = " while the node controller is off: add node, or cluster, to the controllers"
+	switch {
+	case err != nil:
+	case slices.Contains(controllers.Names(selected), controllers.Node):
+		o.Nodes = cmp.Or(o.Nodes, 1)
+	case o.FinishPods:
+		err = errors.New("no Pod can finish" + nodeIsOff)
+	case o.Nodes > 0:
+		err = errors.New("there can be no Nodes" + nodeIsOff)
 	}
 	return o, selected, err
+}
+
+// KeepsServiceAccounts reports whether each namespace gets its ServiceAccount "default",
+// without which the server's admission plugin ServiceAccount refuses most Pods.
+func (o Options) KeepsServiceAccounts() bool {
+	selected, _ := controllers.Select(o.Controllers) // [Options.Validate] reports a bad list.
+	return slices.Contains(controllers.Names(selected), controllers.ServiceAccount)
 }
 
 // etcd returns nil if there is none to ask.

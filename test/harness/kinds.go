@@ -50,8 +50,10 @@ func workload(name string) Kind {
 // Resource returns where the kind is served.
 func (k Kind) Resource() schema.GroupVersionResource {
 	plural := strings.ToLower(k.Name) + "s"
-	if strings.HasSuffix(k.Name, "Class") {
+	if strings.HasSuffix(k.Name, "ss") {
 		plural = strings.ToLower(k.Name) + "es"
+	} else if k.Name == "Endpoints" {
+		plural = "endpoints"
 	}
 	return schema.FromAPIVersionAndKind(k.APIVersion, k.Name).GroupVersion().WithResource(plural)
 }

@@ -30,7 +30,7 @@ func TestAClusterWithoutContainers(t *testing.T) {
 	t.Parallel()
 	cluster := OwnCluster(t)
 	gc := cluster.Fixture(t).StartGC(envtestgc.WithControllers("cluster")).GC
-	for _, group := range []cases{nodeCases, finishCases, storageCases, quotaCases, serviceCases, waitingCases} {
+	for _, group := range []cases{nodeCases, schedulingCases, ownNodeCases, startCases, appearingCases, backoffCases, finishCases, storageCases, quotaCases, serviceCases, waitingCases} {
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			t.Run(name, func(t *testing.T) {
 				f := cluster.Fixture(t)
@@ -43,6 +43,11 @@ func TestAClusterWithoutContainers(t *testing.T) {
 			})
 		}
 	}
+	t.Run("with several Nodes a drain has somewhere to go", func(t *testing.T) {
+		f := cluster.Fixture(t)
+		f.Must(gc.Stop())
+		expectADrainToHaveSomewhereToGo(f)
+	})
 }
 
 // named refers to an object that the sidecar has made.
@@ -165,7 +170,7 @@ var nodeCases = cases{
 		f.Expect(node.Labels).To(And(HaveKey(corev1.LabelArchStable), HaveKeyWithValue("app.kubernetes.io/managed-by", "envtest-gc")))
 	},
 	"a cordon":   startsOnceItFits(`spec: {unschedulable: true}`, `{}`, "were unschedulable", `spec: {unschedulable: false}`),
-	"a taint":    startsOnceItFits(`spec: {taints: [{key: gpu, effect: NoSchedule}]}`, `{}`, "taint {gpu: }", `spec: {taints: [{key: gpu, effect: PreferNoSchedule}]}`),
+	"a taint":    startsOnceItFits(`spec: {taints: [{key: gpu, effect: NoSchedule}]}`, `{}`, "had untolerated taint", `spec: {taints: [{key: gpu, effect: PreferNoSchedule}]}`),
 	"a selector": startsOnceItFits(`{}`, `spec: {nodeSelector: {disk: ssd}}`, "affinity/selector", `metadata: {labels: {disk: ssd}}`),
 }
 
@@ -237,6 +242,12 @@ var storageCases = cases{
 		f.Delete(claim, Background)
 		f.Settle()
 		f.Expect(As[corev1.PersistentVolume](f, volume).Status.Phase).To(Equal(corev1.VolumeReleased))
+	},
+	"a clone waits for its source": func(f *Fixture) {
+		clone := settled(f, Claim, "clone", With(`spec: {dataSource: {kind: PersistentVolumeClaim, name: data}}`))
+		f.Expect(f.GC.Explain(f.Ctx, clone)).To(ContainSubstring("its data source data is missing"))
+		settled(f, Claim, "data")
+		volumeOf(f, clone)
 	},
 	"a provisioned volume comes, grows and goes": func(f *Fixture) {
 		claim := settled(f, Claim, "data")

@@ -19,7 +19,7 @@ const longAgo = `"2020-06-01T00:00:00Z"`
 
 // A duty stages objects in a namespace of its own. Once those have settled,
 // provoke gives its controller something to write, and expectDone checks that.
-// It holds whether the controller runs alone or with all the others.
+// Both are nil if the server lacks the API. It holds whether the controller runs alone or with all the others.
 type duty func(*Fixture) (provoke, expectDone func())
 
 // duties has an entry for each controller, with a duty for each of its queues that writes.
@@ -104,6 +104,27 @@ var duties = map[string][]duty{
 			return func() { f.Patch(pod, `status: {podIP: 192.0.2.9}`, "status") }, func() { f.Expect(readyEndpoints(f)).To(Equal(1)) }
 		},
 	},
+	"endpoint": {replaces(Endpoints, func(f *Fixture) { f.Create(SelectingService, "web") })},
+	"serviceaccount-token": {
+		func(f *Fixture) (func(), func()) {
+			f.Create(ServiceAccount, "robot")
+			return func() { f.Create(Secret, "token", tokenOfRobot) },
+				func() { f.Expect(f.List(Secret)[0].Object["data"]).To(HaveKey("token")) }
+		},
+		func(f *Fixture) (func(), func()) {
+			account, token := f.Create(ServiceAccount, "robot"), f.Create(Secret, "token", tokenOfRobot)
+			return func() { f.Delete(account, Background) }, func() { f.ExpectState(Gone, token) }
+		},
+	},
+	"loadbalancer": {getsAnAddress(LoadBalancer)},
+	"ingress":      {getsAnAddress(Ingress)},
+	"resourceclaim": {func(f *Fixture) (func(), func()) {
+		if !hasDevices(f) {
+			return nil, nil
+		}
+		f.Create(deviceTemplateKind, "gpu")
+		return func() { f.Create(Pod, "pod", With(usesDevice)) }, func() { f.Expect(f.List(deviceClaimKind)).To(HaveLen(1)) }
+	}},
 	"disruption": {func(f *Fixture) (func(), func()) {
 		budget := f.Create(Budget, "web", With(`spec: {maxUnavailable: null, minAvailable: 1}`))
 		return func() { f.Create(Pod, "pod", With(`metadata: {labels: {app: test}}`)) },
@@ -128,6 +149,12 @@ func finishesDeleting(stage func(*Fixture) *Object) duty {
 	return func(f *Fixture) (func(), func()) {
 		o := stage(f)
 		return func() { f.Delete(o, Background) }, func() { f.ExpectState(Gone, o) }
+	}
+}
+
+func getsAnAddress(kind Kind) duty {
+	return func(f *Fixture) (func(), func()) {
+		return func() { f.Create(kind, "web") }, func() { f.Expect(addressOf(f, f.List(kind)[0])).To(HavePrefix("203.0.113.")) }
 	}
 }
 

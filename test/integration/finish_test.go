@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"regexp"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -80,6 +81,9 @@ var finishCases = cases{
 	},
 }
 
+// preemptionsPart ends the scheduler's message, and differs by the server's version.
+var preemptionsPart = regexp.MustCompile(`(nodes are available: [^.]*\.).*`)
+
 var waitingCases = cases{
 	"explain lists what waits": func(f *Fixture) {
 		f.Create(Job, "migrate")
@@ -89,7 +93,7 @@ var waitingCases = cases{
   volumeClaimTemplates: [{metadata: {name: data}, spec: {storageClassName: fast, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}]}`))
 		answer, err := f.GC.Explain(f.Ctx, nil)
 		f.Must(err)
-		expectGolden(f, "explain-waiting.txt", answer)
+		expectGolden(f, "explain-waiting.txt", preemptionsPart.ReplaceAllString(answer, "$1"))
 	},
 	"explain names the quota that refuses Pods": func(f *Fixture) {
 		settled(f, Quota, "quota", With(`spec: {hard: {pods: 0}}`))

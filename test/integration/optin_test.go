@@ -69,6 +69,10 @@ func TestEveryController(t *testing.T) {
 				defer f.Forget()
 				proxy := f.Proxy()
 				provoke, expectDone := stage(f)
+				if provoke == nil {
+					f.StartControllersBehind(proxy, name).Settle() // It must bear such a server.
+					return
+				}
 				f.StartControllersBehind(proxy, name).Settle() // alone, so that no other's work hides its own
 				writes := proxy.HoldWrites()
 
@@ -91,8 +95,9 @@ func TestEveryController(t *testing.T) {
 			for _, name := range names {
 				// With several of a kind, the newest is seldom the last to enter a new store.
 				for _, stage := range slices.Repeat(duties[name], 3) {
-					provoke, expectDone := stage(f.InNewNamespace())
-					steps = append(steps, [2]func(){provoke, expectDone})
+					if provoke, expectDone := stage(f.InNewNamespace()); provoke != nil {
+						steps = append(steps, [2]func(){provoke, expectDone})
+					}
 				}
 			}
 			f.Settle()
@@ -141,13 +146,14 @@ func givenControllersBehindAProxy(t *testing.T, names ...string) (*Fixture, *Pro
 }
 
 // The StatefulSet controller checks its store of claims, and has no handler on it.
+// Its Pods name their Node, since the scheduler would wait for the late watch.
 func TestSettleWaitsForASyncWhoseStoreWasBehind(t *testing.T) {
 	f, proxy := givenControllersBehindAProxy(t, "statefulset", "node")
 	f.Create(Claim, "earlier") // An empty store has no version to check.
 	f.Settle()
 	release := proxy.Stall(Claim)
 	defer release()
-	set := f.Create(StatefulSet, "db", With(`spec: {replicas: 2, volumeClaimTemplates: [{metadata: {name: data}, `+Claim.Body+`}]}`))
+	set := f.Create(StatefulSet, "db", With(`spec: {replicas: 2, template: {spec: {nodeName: envtest-gc}}, volumeClaimTemplates: [{metadata: {name: data}, `+Claim.Body+`}]}`))
 	f.Eventually(func() []*Object { return f.List(Pod) }).Should(ContainElement(beRunning))
 	for i := range 50 { // Each sync that is skipped doubles the back-off.
 		f.Patch(set, fmt.Sprintf(`metadata: {labels: {touched: "%d"}}`, i))

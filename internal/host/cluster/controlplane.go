@@ -55,7 +55,7 @@ func (c *Cluster) startControlPlane(dir string, opts *Options) (*rest.Config, er
 		return nil, err
 	}
 	args = append(args, "--etcd-servers="+etcdURL, "--bind-address="+opts.BindAddress.String(), "--secure-port="+port, "--cert-dir="+dir)
-	args = append(args, opts.ServerArgs.withDefaults(config.Host)...)
+	args = append(args, opts.ServerArgs.withDefaults(config.Host, opts.Sidecar.KeepsServiceAccounts())...)
 
 	client, err := corev1.NewForConfig(config)
 	if err != nil {

@@ -11,7 +11,7 @@ import (
 
 const (
 	authorizationMode = "authorization-mode"
-	// accountAdmission is off as in envtest: it refuses a Pod until its ServiceAccount exists.
+	// accountAdmission refuses a Pod until its ServiceAccount exists. It is off, as in envtest, unless a controller makes those.
 	accountAdmission = "ServiceAccount"
 	// serviceRange is the half of the block for benchmarks that the Pods leave. The server dials a
 	// Service that a webhook names, and envtest's 10.0.0.0/24 may be the user's own network.
@@ -94,7 +94,7 @@ func (args ServerArgs) checkAPIs() error {
 
 // withDefaults returns the flags after those defaults that they do not replace. The server would add
 // a repeated list to the first, so a default has to be left out to be replaced.
-func (args ServerArgs) withDefaults(issuer string) []string {
+func (args ServerArgs) withDefaults(issuer string, haveAccounts bool) []string {
 	all := slices.DeleteFunc(ServerArgs{
 		{authorizationMode, "RBAC"},
 		{"allow-privileged", "true"},
@@ -107,7 +107,7 @@ func (args ServerArgs) withDefaults(issuer string) []string {
 	}, func(a serverArg) bool {
 		return args.has(a.name) || a.name == authorizationMode && args.has("authorization-config")
 	})
-	if !args.lists("enable-admission-plugins", accountAdmission) {
+	if !haveAccounts && !args.lists("enable-admission-plugins", accountAdmission) {
 		all = append(all, serverArg{"disable-admission-plugins", accountAdmission})
 	}
 	var texts []string

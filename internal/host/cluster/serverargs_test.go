@@ -11,7 +11,7 @@ func TestServerArgsCombineWithTheDefaults(t *testing.T) {
 	combined := func(texts ...string) []string {
 		args, err := ParseServerArgs(texts)
 		g.Expect(err).NotTo(HaveOccurred())
-		return args.withDefaults("https://issuer")
+		return args.withDefaults("https://issuer", false)
 	}
 	const accountsOff, rbac = "--disable-admission-plugins=ServiceAccount", "--authorization-mode=RBAC"
 

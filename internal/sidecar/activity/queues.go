@@ -30,6 +30,17 @@ func (t *Tracker) Adopt(build func()) {
 	build()
 }
 
+// ReportDelays has the queues that t adopts from now on call report when a worker puts an item off.
+func (t *Tracker) ReportDelays(report func()) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.reportDelay = report
+}
+
+type delays func()
+
+func (report delays) Inc() { report() }
+
 // Check reports whether work queues are really being counted.
 func Check() error {
 	t := NewTracker()
@@ -129,6 +140,21 @@ func adopted(name string) queueEvents {
 	return t.queues[name]
 }
 
+// setNamesakeAside keeps two queues of one name apart, as upstream's token controller has them.
+// A barrier counts on each queue's own order.
+func setNamesakeAside(name string) {
+	t := adopter.Load()
+	if t == nil {
+		return
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if earlier := t.queues[name]; earlier != nil {
+		t.queues[fmt.Sprint(name, " ", len(t.queues))] = earlier
+		delete(t.queues, name)
+	}
+}
+
 type provider struct{}
 
 func (provider) NewAddsMetric(name string) workqueue.CounterMetric { return adopted(name) }
@@ -136,13 +162,25 @@ func (provider) NewWorkDurationMetric(name string) workqueue.HistogramMetric {
 	return adopted(name)
 }
 func (provider) NewDepthMetric(name string) workqueue.GaugeMetric {
+	setNamesakeAside(name) // A new queue asks for this metric first.
 	if q, ok := adopted(name).(*queue); ok {
 		return depth{queue: q}
 	}
 	return ignored{}
 }
 func (provider) NewLatencyMetric(string) workqueue.HistogramMetric { return ignored{} }
-func (provider) NewRetriesMetric(string) workqueue.CounterMetric   { return ignored{} }
+func (provider) NewRetriesMetric(string) workqueue.CounterMetric {
+	t := adopter.Load()
+	if t == nil {
+		return ignored{}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.reportDelay == nil {
+		return ignored{}
+	}
+	return t.reportDelay
+}
 func (provider) NewUnfinishedWorkSecondsMetric(string) workqueue.SettableGaugeMetric {
 	return ignored{}
 }

@@ -18,6 +18,8 @@ type Tracker struct {
 	pending  int
 	idle     chan struct{} // closed when pending next falls to zero; nil if nobody waits
 	queues   map[string]*queue
+	// reportDelay is for the queues that are adopted next.
+	reportDelay delays
 }
 
 // family is what a tracker shares with all that descend from it.

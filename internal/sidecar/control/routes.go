@@ -12,7 +12,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/envtest-gc/envtest-gc/internal/object"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/node"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/explain"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/scope"
@@ -42,6 +44,16 @@ func (s *Server) listControllers(r *http.Request) (reply, error) {
 		if !slices.Equal(running, controllers.Names(expected)) {
 			return reply{}, refuse(codeConflict, "the sidecar that is running has the controllers %s: start it with --controllers=%s",
 				strings.Join(running, ","), list)
+		}
+	}
+	if number := r.Form.Get("nodes"); number != "" {
+		expected, err := node.ParseCount(number)
+		if err != nil {
+			return reply{}, err
+		}
+		if expected != s.nodes {
+			return reply{}, refuse(codeConflict, "the sidecar that is running keeps %s: start it with the node controller and --nodes=%d",
+				object.Count(s.nodes, "Node"), expected)
 		}
 	}
 	return text(strings.Join(running, "\n") + "\n"), nil

@@ -28,6 +28,7 @@ const (
 type Server struct {
 	address, token string
 	controllers    []controllers.Controller
+	nodes          int // 0 while the node controller is off
 	http           *http.Server
 
 	mu      sync.Mutex
@@ -37,7 +38,7 @@ type Server struct {
 }
 
 // Listen starts a server on a free loopback port.
-func Listen(ctx context.Context, running []controllers.Controller) (*Server, error) {
+func Listen(ctx context.Context, running []controllers.Controller, nodes int) (*Server, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the control port: %w", err)
@@ -46,6 +47,7 @@ func Listen(ctx context.Context, running []controllers.Controller) (*Server, err
 		address:     "http://" + listener.Addr().String(),
 		token:       rand.Text(),
 		controllers: running,
+		nodes:       nodes,
 		changed:     make(chan struct{}),
 	}
 
@@ -63,7 +65,7 @@ func (s *Server) routes() http.Handler {
 		"GET /readyz":      taking(route(s.readyz)),
 		"GET /metrics":     taking(legacyregistry.Handler()),
 		"GET /status":      taking(s.withToken(s.status)),
-		"GET /controllers": taking(s.withToken(s.listControllers), "expect"),
+		"GET /controllers": taking(s.withToken(s.listControllers), "expect", "nodes"),
 		"GET /explain":     taking(asking(explainObjects), "kind", "namespace", "name", "uid", "output"),
 		"GET /graph":       taking(asking(drawGraph), "kind", "namespace", "name", "uid", "output"),
 		"POST /settle":     taking(asking(settle), "scope"),

@@ -29,6 +29,11 @@ const (
 	Binder           = "persistentvolume-binder"
 	Provisioner      = "provisioner"
 	Disruption       = "disruption"
+	ServiceAccount   = "serviceaccount"
+	RootCAPublisher  = "root-ca-cert-publisher"
+	ResourceClaim    = "resourceclaim"
+	LoadBalancer     = "loadbalancer"
+	Ingress          = "ingress"
 )
 
 // Controller is one entry of the table.
@@ -44,6 +49,8 @@ type Controller struct {
 
 	// reasons, if set, says why it does what it does.
 	reasons journal.Reasons
+	// syncs names the resources whose keys an opt-in controller's queue holds, unless its runner has a retry.
+	syncs []string
 }
 
 // Env is what a controller is built from.
@@ -61,8 +68,12 @@ type Env struct {
 	RootCA []byte
 	// Running names all the controllers that are on.
 	Running []string
+	// Nodes is how many the node controller keeps.
+	Nodes int
 	// ExitCode, if set, is how Pods that run to completion end by themselves.
 	ExitCode *int32
+
+	synced *syncedKinds
 }
 
 // Runner is a built controller.
@@ -77,6 +88,9 @@ type Runner struct {
 	Requeue func()
 	// Finish, if set, has a running Pod's containers exit, and changes the Pod to match.
 	Finish func(ctx context.Context, pod *corev1.Pod, exitCode int32) error
+
+	// retry, if set, queues an opt-in controller's failed work.
+	retry func()
 }
 
 // Identity says how c's requests are sent and accounted for.
@@ -86,7 +100,7 @@ func (c Controller) Identity(m *mirror.Mirror, j *journal.Journal) requests.Iden
 		reasons = journal.Because("the " + c.Name + " controller was done with it")
 	}
 	return requests.Identity{
-		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons, c.Set != defaultSet),
+		Controller: c.Name, ServiceAccount: c.ServiceAccount, OnWrite: j.Recorder(m, reasons, c.OptIn()),
 		// The others fail in the normal course of things, and report it in Events.
 		MustSucceed: c.Set == defaultSet, Repeatable: c.Set == defaultSet,
 	}
@@ -106,6 +120,11 @@ func alongside(run func(context.Context), prompters ...*loop.Loop) Runner {
 		run(ctx)
 		running.Wait()
 	}}
+}
+
+// looping runs one of the sidecar's own controllers.
+func looping(l *loop.Loop, n int) Runner {
+	return Runner{Run: workers(l.Run, n).Run, retry: l.Retry}
 }
 
 // workers adapts upstream's usual Run method.

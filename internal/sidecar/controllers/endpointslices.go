@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	discoverylisters "k8s.io/client-go/listers/discovery/v1"
 	"k8s.io/client-go/tools/cache"
-	sliceutil "k8s.io/endpointslice/util"
 	"k8s.io/kubernetes/pkg/controller/endpointslice"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loop"
@@ -19,27 +18,14 @@ import (
 const stockEndpointsPerSlice = 100
 
 // buildEndpointSlices leads every change straight to the queue of Services.
-// Upstream passes a Pod's through a queue with no name, which Settle cannot see.
-// It answers a slice's after a second, and so it does a sync that found its
+// Upstream answers a slice's after a second, and so it does a sync that found its
 // slices behind its own writes, or a Pod's Node missing.
 func buildEndpointSlices(ctx context.Context, e Env) (Runner, error) {
 	services, serviceTap := tapped(e.services())
-	pods, podTap := tapped(e.pods())
-	podTap.muted = true
+	pods, podErr := podsStraightToServices(e, serviceTap)
 	slices := informerOf(e, "endpointslices.discovery.k8s.io", discoverylisters.NewEndpointSliceLister)
 	c := endpointslice.NewController(ctx, pods, services, e.nodes(), slices, stockEndpointsPerSlice, e.Client, 0)
 
-	podChanged := func(before, after any) {
-		keys, _ := sliceutil.GetServicesToUpdate(services.lister, sliceutil.GetPodUpdateProjectionKey(before, after)) // A lister cannot fail.
-		for key := range keys {
-			serviceTap.queue(key)
-		}
-	}
-	_, podErr := e.pods().informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(pod any) { podChanged(nil, pod) },
-		UpdateFunc: podChanged,
-		DeleteFunc: func(pod any) { podChanged(pod, nil) },
-	})
 	// A sync of a Service that is orphaning its slices would delete them, and upstream makes none then.
 	queueIfAlive := func(service *corev1.Service) {
 		if service != nil && service.DeletionTimestamp == nil {
@@ -54,11 +40,12 @@ func buildEndpointSlices(ctx context.Context, e Env) (Runner, error) {
 	_, sliceErr := slices.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		UpdateFunc: func(before, _ any) { queueServiceOf(before.(metav1.Object)) },
 	})
-	loop.OnChange(e.nodes().informer, func(metav1.Object) {
+	queueAll := func() {
 		all, _ := services.lister.List(labels.Everything()) // A lister cannot fail.
 		for _, service := range all {
 			queueIfAlive(service)
 		}
-	})
-	return workers(c.Run, stockWorkers), errors.Join(podErr, sliceErr)
+	}
+	loop.OnAnyChange(e.nodes().informer, queueAll)
+	return Runner{Run: workers(c.Run, stockWorkers).Run, retry: queueAll}, errors.Join(podErr, sliceErr)
 }

@@ -1,12 +1,15 @@
 package controllers
 
 import (
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	appslisters "k8s.io/client-go/listers/apps/v1"
 	batchlisters "k8s.io/client-go/listers/batch/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
+	resourcelisters "k8s.io/client-go/listers/resource/v1"
 	storagelisters "k8s.io/client-go/listers/storage/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -16,6 +19,9 @@ import (
 var (
 	claims  = corev1.Resource("persistentvolumeclaims")
 	volumes = corev1.Resource("persistentvolumes")
+	secrets = corev1.Resource("secrets")
+
+	resourceClaims = schema.GroupResource{Group: "resource.k8s.io", Resource: "resourceclaims"}
 )
 
 // typedInformer has the shape of client-go's generated informers, such as PodInformer.
@@ -28,7 +34,15 @@ func (t typedInformer[L]) Informer() cache.SharedIndexInformer { return t.inform
 func (t typedInformer[L]) Lister() L                           { return t.lister }
 
 func informerOf[L any](e Env, resource string, newLister func(cache.Indexer) L) typedInformer[L] {
-	informer := e.Informers.For(schema.ParseGroupResource(resource), nil)
+	return trimmedInformerOf(e, resource, nil, newLister)
+}
+
+func trimmedInformerOf[L any](e Env, resource string, trim mirror.Trim, newLister func(cache.Indexer) L) typedInformer[L] {
+	informer := e.Informers.For(schema.ParseGroupResource(resource), trim)
+	if slices.Contains(e.synced.resources, resource) {
+		t := &tap{SharedIndexInformer: informer}
+		informer, e.synced.taps = t, append(e.synced.taps, t)
+	}
 	return typedInformer[L]{informer, newLister(informer.GetIndexer())}
 }
 
@@ -98,4 +112,12 @@ func (e Env) revisions() typedInformer[appslisters.ControllerRevisionLister] {
 
 func (e Env) jobs() typedInformer[batchlisters.JobLister] {
 	return informerOf(e, "jobs.batch", batchlisters.NewJobLister)
+}
+
+func (e Env) serviceAccounts() typedInformer[corelisters.ServiceAccountLister] {
+	return informerOf(e, "serviceaccounts", corelisters.NewServiceAccountLister)
+}
+
+func (e Env) resourceClaims() typedInformer[resourcelisters.ResourceClaimLister] {
+	return informerOf(e, resourceClaims.String(), resourcelisters.NewResourceClaimLister)
 }

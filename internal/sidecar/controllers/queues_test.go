@@ -17,6 +17,8 @@ import (
 // and which are the sidecar's if it is made while its controller is built.
 func TestEveryQueueHasANameAndIsMadeByAConstructor(t *testing.T) {
 	harmless := []string{
+		// No Pod is let into it.
+		"endpoint.NewEndpointController",
 		// No Pod is let into the first. The second serves only topology hints, as the manual says.
 		"endpointslice.NewController", "endpointslice.NewController",
 		// A claim stays unfinished in the named queue while it passes through this one.

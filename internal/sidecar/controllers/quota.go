@@ -49,8 +49,9 @@ func buildQuotas(ctx context.Context, e Env) (Runner, error) {
 		return Runner{}, err
 	}
 	informer.lister = corelisters.NewResourceQuotaLister(caughtUp{tap.GetIndexer(), func() error { return e.Mirror.Sync(ctx) }})
+	client := quotaClient{tap: tap, core: e.Client.CoreV1(), refused: new(loop.Failed)}
 	c, err := resourcequota.NewController(ctx, &resourcequota.ControllerOptions{
-		QuotaClient: quotaClient{tap: tap, core: e.Client.CoreV1()}, ResourceQuotaInformer: informer, Registry: q.registry,
+		QuotaClient: client, ResourceQuotaInformer: informer, Registry: q.registry,
 		ResyncPeriod: controller.StaticResyncPeriodFunc(stockQuotaResync),
 	})
 	if err != nil {
@@ -81,7 +82,15 @@ func buildQuotas(ctx context.Context, e Env) (Runner, error) {
 		OnChange: q.followObjects,
 		OnList:   func(resource schema.GroupResource, _ uint64) { q.suspectUnseen(resource) },
 	})
-	return alongside(workers(c.Run, stockWorkers).Run, q.audits, q.refunds), nil
+	runner := alongside(workers(c.Run, stockWorkers).Run, q.audits, q.refunds)
+	runner.retry = func() { // Only these, since a recount can give away what is taken.
+		for _, key := range client.refused.Take() {
+			tap.queue(key.String())
+		}
+		q.audits.Retry()
+		q.refunds.Retry()
+	}
+	return runner, nil
 }
 
 func (q *quotas) followKinds(state *mirror.State) {
@@ -203,8 +212,9 @@ func (c caughtUp) GetByKey(key string) (item any, exists bool, err error) {
 // quotaClient repeats a recount that lost to admission at once, and not on a timer.
 type quotaClient struct {
 	typedcorev1.ResourceQuotaInterface
-	core typedcorev1.CoreV1Interface
-	tap  *tap
+	core    typedcorev1.CoreV1Interface
+	tap     *tap
+	refused *loop.Failed
 }
 
 func (c quotaClient) ResourceQuotas(namespace string) typedcorev1.ResourceQuotaInterface {
@@ -220,5 +230,6 @@ func (c quotaClient) UpdateStatus(ctx context.Context, rq *corev1.ResourceQuota,
 			c.tap.queue(cache.MetaObjectToName(rq).String())
 		}
 	}
+	c.refused.Note(cache.MetaObjectToName(rq), err)
 	return updated, err
 }

@@ -26,8 +26,10 @@ func newEvaluators(e Env) (*evaluators, error) {
 	r := &evaluators{mirror: e.Mirror, typed: map[schema.GroupResource]cache.SharedIndexInformer{
 		mirror.Pods: e.pods().informer, claims: e.claims().informer, {Resource: "services"}: e.services().informer,
 	}}
-	// That of ResourceClaims needs a stock informer factory. They are only counted.
-	builtIn, err := core.NewEvaluators(r.listerOf, nil, func(resource schema.GroupVersionResource) bool { return resource.Group == "" })
+	if hasDevices() {
+		r.typed[resourceClaims] = e.resourceClaims().informer
+	}
+	builtIn, err := core.NewEvaluators(r.listerOf, e.factory(func(cache.SharedIndexInformer) {}), nil)
 	r.Registry = generic.NewRegistry(builtIn)
 	return r, err
 }

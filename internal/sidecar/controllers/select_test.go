@@ -19,13 +19,14 @@ func TestSelect(t *testing.T) {
 		"default, deployment,replicaset,": defaults + ",replicaset,deployment",
 		"workloads":                       workloads,
 		"-workloads,*":                    defaults + ",serviceaccount,root-ca-cert-publisher,clusterrole-aggregation,node",
-		"cluster,-*":                      "persistentvolume-binder,provisioner,ephemeral-volume,resourcequota,endpointslice,disruption",
-		"cluster":                         strings.Join(Names(table), ","),
-		"-namespace":                      "garbagecollector,pvc-protection,pv-protection",
-		"garbage-collector-controller":    "garbagecollector",
-		"job,janitor":                     `unknown controller "janitor"`,
-		"-":                               `unknown controller "-"`,
-		"job,-job-controller":             "the list of controllers leaves none to run",
+		"cluster,-*": "persistentvolume-binder,provisioner,ephemeral-volume,resourcequota,endpointslice,disruption," +
+			"resourceclaim,serviceaccount-token,endpoint,loadbalancer,ingress",
+		"cluster":                      strings.Join(Names(table), ","),
+		"-namespace":                   "garbagecollector,pvc-protection,pv-protection",
+		"garbage-collector-controller": "garbagecollector",
+		"job,janitor":                  `unknown controller "janitor"`,
+		"-":                            `unknown controller "-"`,
+		"job,-job-controller":          "the list of controllers leaves none to run",
 	} {
 		selected, err := Select(strings.Split(list, ","))
 		got := strings.Join(Names(selected), ",")

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -28,6 +29,7 @@ type Config struct {
 	Controllers []controllers.Controller
 	GCWorkers   int
 	RootCA      []byte
+	Nodes       int
 	ExitCode    *int32
 	Log         logr.Logger
 	// Journal and Paused outlive a connection.
@@ -71,6 +73,9 @@ func Start(ctx context.Context, config Config) *Engine {
 	e.Mirror.Observe(e.lifetime, mirror.Observer{OnChange: e.settles.admission.Note})
 	e.running.Go(func() { e.Mirror.Run(e.lifetime) })
 	e.running.Go(e.retryInBackground)
+	if slices.ContainsFunc(e.Controllers, controllers.Controller.OptIn) {
+		e.running.Go(e.endBackoffsInBackground)
+	}
 	return e
 }
 

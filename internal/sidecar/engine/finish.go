@@ -53,11 +53,14 @@ func (e *Engine) need(controller, subject string) error {
 
 func (e *Engine) finishPod(ctx context.Context, ref object.Ref, exitCode int32) (string, error) {
 	pod, err := e.Connection.Client.CoreV1().Pods(ref.Namespace).Get(ctx, ref.Name, metav1.GetOptions{})
-	switch {
+	if err != nil {
+		return "", err
+	}
+	switch tended, err := e.hasKubelet(ctx, pod); {
 	case err != nil:
 		return "", err
-	case pod.Spec.NodeName != "" && pod.Spec.NodeName != node.Name:
-		return "", fmt.Errorf("%w %s: it is on node %s, not on %s; write its status yourself", ErrCannotFinish, ref, object.Text(pod.Spec.NodeName), node.Name)
+	case pod.Spec.NodeName != "" && !tended:
+		return "", fmt.Errorf("%w %s: it is on node %s, which is missing or not Ready; write its status yourself", ErrCannotFinish, ref, object.Text(pod.Spec.NodeName))
 	case podutil.IsPodTerminal(pod):
 		return "", fmt.Errorf("%w %s: it has already ended, as %s", ErrCannotFinish, ref, pod.Status.Phase)
 	case !node.Runs(pod):
@@ -72,6 +75,17 @@ func (e *Engine) finishPod(ctx context.Context, ref object.Ref, exitCode int32) 
 		return fmt.Sprintf("%s has ended as %s", ref, pod.Status.Phase), nil
 	}
 	return ref.String() + " has restarted, as its restart policy says", nil
+}
+
+func (e *Engine) hasKubelet(ctx context.Context, pod *corev1.Pod) (bool, error) {
+	if pod.Spec.NodeName == "" {
+		return false, nil
+	}
+	host, err := e.Connection.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return false, nil
+	}
+	return err == nil && node.IsReady(host), err
 }
 
 // exit reports false if somebody else wrote to the Pod first.
@@ -142,8 +156,11 @@ func (e *Engine) runningPodOf(ctx context.Context, job *batchv1.Job) (*corev1.Po
 		return nil, err
 	}
 	for _, pod := range pods.Items {
-		if metav1.IsControlledBy(&pod, job) && node.Runs(&pod) {
-			return &pod, nil
+		if !metav1.IsControlledBy(&pod, job) || !node.Runs(&pod) {
+			continue
+		}
+		if tended, err := e.hasKubelet(ctx, &pod); tended || err != nil {
+			return &pod, err
 		}
 	}
 	return nil, nil

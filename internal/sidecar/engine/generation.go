@@ -22,6 +22,7 @@ type generation struct {
 	work      *activity.Tracker
 	informers *mirror.Informers
 	runners   map[string]controllers.Runner
+	backoffs  []*controllers.Backoff // of the opt-in controllers
 	stop      func()
 }
 
@@ -75,12 +76,16 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 		env := controllers.Env{
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
 			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, Spares: e.scopes.guard.Spares, RootCA: e.RootCA,
-			Running: controllers.Names(e.Controllers), ExitCode: e.ExitCode,
+			Running: controllers.Names(e.Controllers), Nodes: e.Nodes, ExitCode: e.ExitCode,
 		}
 		identity := c.Identity(e.Mirror, e.Journal)
 		identity.Work = g.work
 		client := g.gate.Client(identity)
 		client.Transport = g.informers.FollowCreations(client.Transport)
+		backoff := new(controllers.Backoff)
+		if c.OptIn() {
+			client.Transport, g.backoffs = backoff.Follow(client.Transport), append(g.backoffs, backoff)
+		}
 		var err error
 		if env.Client, err = kubernetes.NewForConfigAndClient(config, client); err != nil {
 			return err
@@ -88,7 +93,7 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 		if env.Metadata, err = metadata.NewForConfigAndClient(config, client); err != nil {
 			return err
 		}
-		runner, err := c.Build(ctx, env)
+		runner, err := c.BuildWith(ctx, env, backoff)
 		if err != nil {
 			return fmt.Errorf("cannot start %s: %w", c.Name, err)
 		}

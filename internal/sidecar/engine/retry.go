@@ -12,9 +12,9 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
 )
 
-// Upstream repeats failed work after a delay that grows to 1000 s. The opt-in
-// controllers keep to that. This file has each occasion on which the default
-// controllers repeat it sooner; they and the gate supply the means.
+// Upstream repeats failed work after a delay that grows to 1000 s. This file has
+// each occasion on which the default controllers repeat it sooner; they and the
+// gate supply the means. backoffs.go does the same for the opt-in ones.
 //
 //   - retryInBackground: nothing announces that a webhook has changed its mind.
 //   - retryForSettle: its answer must be about the present.
@@ -72,7 +72,7 @@ func (e *Engine) retryInBackground() {
 				continue
 			}
 			ctx, cancel := context.WithTimeout(e.lifetime, retryPassLimit)
-			_ = e.retryPass(ctx, failedBy, wholeCluster{e}) // The next pass takes over.
+			_ = e.retryPass(ctx, failedBy, wholeCluster{e}, func() {}) // The next pass takes over.
 			cancel()
 		}
 	}
@@ -80,11 +80,12 @@ func (e *Engine) retryInBackground() {
 
 // retryPass gives all waiting work one more try, and forgets the failures up to
 // failedBy that have not recurred.
-func (e *Engine) retryPass(ctx context.Context, failedBy time.Time, x extent) error {
+func (e *Engine) retryPass(ctx context.Context, failedBy time.Time, x extent, endBackoffs func()) error {
 	if err := e.settles.retryHolds.await(ctx); err != nil {
 		return err
 	}
 	e.retryNow()
+	endBackoffs()
 	if err := x.idle(ctx); err != nil {
 		return err
 	}
@@ -99,6 +100,9 @@ func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent, se
 	failing := func() []requests.Failure {
 		return slices.DeleteFunc(e.outcomes.Failures(), func(f requests.Failure) bool { return !x.covers(f.Request) })
 	}
+	ctx, stopObserving := context.WithCancel(ctx)
+	defer stopObserving()
+	endBackoffs := e.backoffEnder(ctx, g, x)
 	for backoff := transientBackoff; e.generation.Load() == g && !e.Paused.Load(); {
 		failedBy := time.Now()
 		if len(failing()) > 0 { // Let the latest of them reach its timer.
@@ -106,7 +110,7 @@ func (e *Engine) retryForSettle(ctx context.Context, g *generation, x extent, se
 				return err
 			}
 		}
-		if err := e.retryPass(ctx, failedBy, x); err != nil {
+		if err := e.retryPass(ctx, failedBy, x, endBackoffs); err != nil {
 			return err
 		}
 		// In this order, a failure that ends meanwhile shows in one of the two.

@@ -38,7 +38,9 @@ func (e *explainer) claimWait(o *mirror.Object, claim *corev1.PersistentVolumeCl
 	case class.Provisioner != provisioner.Name:
 		return because("StorageClass "+name+" has the provisioner "+class.Provisioner, "Create a PersistentVolume that matches, or use "+useOurs)
 	case ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer && !volume.IsDelayBindingProvisioning(claim):
-		return because("StorageClass "+name+" waits for a Pod that uses it and fits the Node", "")
+		return because("StorageClass "+name+" waits for a Pod that uses it and fits a Node", "")
+	case provisioner.CloneOf(claim) != "" && e.isOn(controllers.Provisioner) && !e.Paused:
+		return because("its data source "+provisioner.CloneOf(claim)+" is missing or unbound", "")
 	}
 	return e.due(o, statement, controllers.Provisioner)
 }

@@ -58,7 +58,7 @@ func newExplainer(ctx context.Context, facts Facts) *explainer {
 		actions:    map[types.UID][]journal.Action{},
 		explained:  sets.New[*mirror.Object](),
 		ancestors:  sets.New[*mirror.Object](),
-		waits:      waits{whole: map[types.UID]runtime.Object{}, read: sets.New[list](), told: sets.New[*mirror.Object]()},
+		waits:      waits{readyNodes: map[string]bool{}, whole: map[types.UID]runtime.Object{}, read: sets.New[list](), told: sets.New[*mirror.Object]()},
 	}
 	for _, a := range facts.History {
 		e.actions[a.Object.UID] = append(e.actions[a.Object.UID], a)

@@ -96,7 +96,7 @@ func (e *explainer) whyPodWaits(o *mirror.Object) Finding {
 	where := "its node"
 	if pod, err := e.Client.CoreV1().Pods(o.Namespace).Get(e.ctx, o.Name, metav1.GetOptions{}); err == nil {
 		where = "node " + object.Text(pod.Spec.NodeName)
-		if pod.Spec.NodeName == node.Name {
+		if pod.Spec.NodeName != "" && e.hasKubelet(pod) {
 			return e.due(o, waitsForPrefix+where, controllers.Node)
 		}
 	}

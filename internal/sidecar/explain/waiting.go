@@ -25,16 +25,20 @@ var (
 	waitingKinds = []schema.GroupResource{
 		{Group: "apps", Resource: "deployments"}, {Group: "apps", Resource: "replicasets"}, {Resource: "replicationcontrollers"},
 		{Group: "apps", Resource: "statefulsets"}, {Group: "apps", Resource: "daemonsets"}, jobs, mirror.Pods, claims, budgets,
+		{Resource: "services"}, {Group: "networking.k8s.io", Resource: "ingresses"},
 	}
 )
 
 // waits is what an explainer knows of objects that are not being deleted.
 type waits struct {
 	// whole has the objects of each list that has been read.
-	whole    map[types.UID]runtime.Object
-	read     sets.Set[list]
-	told     sets.Set[*mirror.Object]
-	draining *bool // nil until it has been read
+	whole      map[types.UID]runtime.Object
+	read       sets.Set[list]
+	told       sets.Set[*mirror.Object]
+	draining   *bool // nil until it has been read
+	readyNodes map[string]bool
+	// listing is whether the question is about all objects.
+	listing bool
 }
 
 type list struct {
@@ -57,9 +61,9 @@ func Waiting(ctx context.Context, facts Facts, uid types.UID) Answer {
 
 // allWaiting explains what waits in one namespace or in all, each object under whatever waits for it.
 func (e *explainer) allWaiting(namespace string) (findings []Finding, omitted int) {
+	e.waits.listing = true
 	for _, kind := range waitingKinds {
-		objects := slices.SortedFunc(e.State.OfKind(kind), func(a, b *mirror.Object) int { return object.Compare(a.Ref(), b.Ref()) })
-		for _, o := range objects {
+		for _, o := range slices.SortedFunc(e.State.OfKind(kind), byRef) {
 			if (namespace == "" || o.Namespace == namespace) && !e.waits.told.Has(o) && (kind != budgets || e.isDraining()) {
 				findings = append(findings, e.whyWaiting(o)...)
 			}
@@ -67,6 +71,8 @@ func (e *explainer) allWaiting(namespace string) (findings []Finding, omitted in
 	}
 	return cut(findings)
 }
+
+func byRef(a, b *mirror.Object) int { return object.Compare(a.Ref(), b.Ref()) }
 
 func cut(findings []Finding) (shown []Finding, omitted int) {
 	n := min(len(findings), maxList)
@@ -92,6 +98,7 @@ func (e *explainer) whole(o *mirror.Object) runtime.Object {
 		client := map[string]rest.Interface{
 			"": e.Client.CoreV1().RESTClient(), "apps": e.Client.AppsV1().RESTClient(),
 			"batch": e.Client.BatchV1().RESTClient(), "policy": e.Client.PolicyV1().RESTClient(),
+			"networking.k8s.io": e.Client.NetworkingV1().RESTClient(),
 		}[l.resource.Group]
 		if all, err := client.Get().Namespace(l.namespace).Resource(l.resource.Resource).Do(e.ctx).Get(); err == nil {
 			_ = meta.EachListItem(all, func(item runtime.Object) error {

@@ -3,15 +3,17 @@ package explain
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	deploymentutil "k8s.io/kubernetes/pkg/controller/deployment/util"
 	jobutil "k8s.io/kubernetes/pkg/controller/job/util"
 	"k8s.io/utils/ptr"
 
@@ -29,6 +31,10 @@ type workload struct {
 	short bool
 	// refusal is the server's answer to its last create, if its status has that.
 	refusal string
+	// ripening is whether some of its Pods are ready, and not yet for long enough.
+	ripening bool
+	// inTheWay says why objects whose names it needs have not gone.
+	inTheWay []Finding
 }
 
 // waitOf returns the zero finding for an object that waits for nothing.
@@ -38,9 +44,17 @@ func (e *explainer) waitOf(o *mirror.Object, whole runtime.Object) Finding {
 	}
 	switch v := whole.(type) {
 	case *appsv1.Deployment:
-		return e.workloadWait(o, replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas))
+		w := replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas)
+		if c := deploymentutil.GetDeploymentCondition(v.Status, appsv1.DeploymentProgressing); c != nil && c.Reason == deploymentutil.FailedRSCreateReason {
+			w.short, w.refusal = true, c.Message
+		}
+		if v.Spec.Paused && v.Status.UpdatedReplicas < ptr.Deref(v.Spec.Replicas, 1) {
+			return about(o, causeSuspended, " is paused", "Set its spec.paused to false.")
+		}
+		return e.workloadWait(o, w)
 	case *appsv1.ReplicaSet:
 		w := replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas)
+		w.ripening = v.Spec.MinReadySeconds > 0 && v.Status.AvailableReplicas < v.Status.ReadyReplicas
 		for _, c := range v.Status.Conditions {
 			if c.Type == appsv1.ReplicaSetReplicaFailure {
 				w.refusal = c.Message
@@ -50,16 +64,26 @@ func (e *explainer) waitOf(o *mirror.Object, whole runtime.Object) Finding {
 	case *corev1.ReplicationController:
 		return e.workloadWait(o, replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas))
 	case *appsv1.StatefulSet:
-		return e.workloadWait(o, replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas))
+		w := replicated(v.Status.ObservedGeneration, v.Spec.Replicas, v.Status.Replicas)
+		w.ripening = v.Spec.MinReadySeconds > 0 && v.Status.AvailableReplicas < v.Status.ReadyReplicas
+		w.inTheWay = e.predecessorsOf(v)
+		return e.workloadWait(o, w)
 	case *appsv1.DaemonSet:
 		tended := v.Status.ObservedGeneration > 0 || v.Status.CurrentNumberScheduled > 0
-		return e.workloadWait(o, workload{tended: tended, short: !tended || v.Status.CurrentNumberScheduled < v.Status.DesiredNumberScheduled})
+		return e.workloadWait(o, workload{
+			tended: tended, short: !tended || v.Status.CurrentNumberScheduled < v.Status.DesiredNumberScheduled,
+			ripening: v.Spec.MinReadySeconds > 0 && v.Status.NumberAvailable < v.Status.NumberReady,
+		})
 	case *batchv1.Job:
 		return e.jobWait(o, v)
 	case *corev1.Pod:
 		return e.podWait(o, v)
 	case *corev1.PersistentVolumeClaim:
 		return e.claimWait(o, v)
+	case *corev1.Service:
+		return e.serviceWait(o, v)
+	case *networkingv1.Ingress:
+		return e.ingressWait(o, v)
 	case *policyv1.PodDisruptionBudget:
 		return e.budgetWait(o, v)
 	}
@@ -68,8 +92,8 @@ func (e *explainer) waitOf(o *mirror.Object, whole runtime.Object) Finding {
 
 func (e *explainer) workloadWait(o *mirror.Object, w workload) Finding {
 	controller := strings.ToLower(o.Resource.Kind)
-	var below []Finding
-	dependents := slices.SortedFunc(slices.Values(e.dependents[o.UID]), func(a, b *mirror.Object) int { return object.Compare(a.Ref(), b.Ref()) })
+	below := w.inTheWay
+	dependents := slices.SortedFunc(slices.Values(e.dependents[o.UID]), byRef)
 	for _, dependent := range dependents {
 		// Only down the order of kinds, so that a cycle of owners ends.
 		if slices.Index(waitingKinds, dependent.Resource.GroupResource()) > slices.Index(waitingKinds, o.Resource.GroupResource()) {
@@ -83,14 +107,39 @@ func (e *explainer) workloadWait(o *mirror.Object, w workload) Finding {
 	switch {
 	case w.short && w.refusal != "":
 		f = about(o, causeRefused, " cannot create its Pods: "+object.Text(w.refusal),
-			"Change the Pod template, or the quota, policy or webhook that refuses it. The controller tries again after a back-off.")
+			"Change the Pod template, or the quota, policy or webhook that refuses it. The next Settle tries again.")
 	case len(below) > 0:
 		f = about(o, causePods, " waits for its Pods", "")
+	case w.ripening:
+		return about(o, causePods, " waits until its Pods have been ready for its minReadySeconds", "Settle does not wait for that timer.")
 	case w.short && !w.tended && !e.isOn(controller):
 		return e.due(o, " has no Pods", controller)
 	}
 	f.Because, f.Omitted = cut(below)
 	return f
+}
+
+// predecessorsOf explains the terminating Pods, and the claims of missing Pods, that have the names which the set needs.
+func (e *explainer) predecessorsOf(set *appsv1.StatefulSet) (findings []Finding) {
+	first := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
+	isNeeded := func(name, prefix string) (pod string, needed bool) {
+		suffix, found := strings.CutPrefix(name, prefix+set.Name+"-")
+		ordinal, err := strconv.Atoi(suffix)
+		return set.Name + "-" + suffix, found && err == nil && ordinal >= first && ordinal-first < int(ptr.Deref(set.Spec.Replicas, 1))
+	}
+	for _, pod := range slices.SortedFunc(e.State.In(mirror.Pods, set.Namespace), byRef) {
+		if _, needed := isNeeded(pod.Name, ""); needed && pod.Terminating() {
+			findings = append(findings, e.whyHere(pod)...)
+		}
+	}
+	for _, claim := range slices.SortedFunc(e.State.In(claims, set.Namespace), byRef) {
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			if pod, needed := isNeeded(claim.Name, template.Name+"-"); needed && claim.Terminating() && e.State.Get(mirror.Pods, set.Namespace, pod) == nil {
+				findings = append(findings, e.whyHere(claim)...)
+			}
+		}
+	}
+	return findings
 }
 
 // lastRefusal reads the Event, since only a ReplicaSet's status has the cause.
@@ -130,46 +179,6 @@ func (e *explainer) unfinished(o *mirror.Object, statement, annotate string) Fin
 	return f
 }
 
-const badAnnotationAdvice = "Set it to a number from 0 to 255, or to none."
-
-func (e *explainer) podWait(o *mirror.Object, pod *corev1.Pod) Finding {
-	if pod.Spec.NodeName == "" && pod.Status.Phase == corev1.PodPending {
-		return e.nodeWait(o, pod)
-	}
-	if !node.Runs(pod) {
-		return Finding{}
-	}
-	if pod.Spec.RestartPolicy != corev1.RestartPolicyAlways {
-		if _, err := node.AnnotatedExitCode(pod, nil); err != nil {
-			return about(o, causeUnfinished, " runs on, since its annotation "+node.ExitCodeAnnotation+" is no exit code", badAnnotationAdvice)
-		}
-		return e.unfinished(o, " runs until it is finished", "annotate it")
-	}
-	if ready := podutil.GetPodReadyCondition(pod.Status); ready != nil && ready.Reason == node.GatesNotReady {
-		return about(o, causeReadinessGate, " is not ready: "+object.Text(ready.Message), "Set that condition in its status.")
-	}
-	return Finding{}
-}
-
-func (e *explainer) nodeWait(o *mirror.Object, pod *corev1.Pod) Finding {
-	const statement = " waits for a node"
-	_, scheduled := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled)
-	switch {
-	case len(pod.Spec.SchedulingGates) > 0:
-		return about(o, causeUnschedulable, statement+": it has the scheduling gate "+object.Text(pod.Spec.SchedulingGates[0].Name), "Remove its scheduling gates.")
-	case !e.isOn(controllers.Node) || scheduled == nil || scheduled.Reason != corev1.PodReasonUnschedulable:
-		return e.due(o, statement, controllers.Node)
-	}
-	f := about(o, causeUnschedulable, statement+": "+object.Text(scheduled.Message), "")
-	for _, name := range node.ClaimsOf(pod) {
-		f.Because = append(f.Because, e.whyWaiting(e.State.Get(claims, o.Namespace, name))...)
-	}
-	if len(f.Because) == 0 {
-		f.Advice = "It starts once it fits. Create the claim that it lacks, or uncordon, untaint or label the Node " + node.Name + "."
-	}
-	return f
-}
-
 func (e *explainer) budgetWait(o *mirror.Object, budget *policyv1.PodDisruptionBudget) Finding {
 	const statement = " allows no eviction"
 	switch status := budget.Status; {
@@ -177,7 +186,7 @@ func (e *explainer) budgetWait(o *mirror.Object, budget *policyv1.PodDisruptionB
 		return e.due(o, statement, controllers.Disruption)
 	case status.DisruptionsAllowed == 0 && status.CurrentHealthy > 0:
 		return about(o, causeBudget, fmt.Sprintf("%s: it needs %s, and has %d", statement, object.Count(int(status.DesiredHealthy), "healthy Pod"), status.CurrentHealthy),
-			"There is one Node, so no evicted Pod is replaced while that is cordoned. Uncordon it between evictions, or relax the budget.")
+			"An evicted Pod's successor needs a Node that is not cordoned. Have more with --nodes or WithNodes, or relax the budget.")
 	}
 	return Finding{}
 }

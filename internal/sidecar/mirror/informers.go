@@ -96,6 +96,13 @@ func (s *Informers) Resync(resource schema.GroupResource) {
 	})
 }
 
+// AsHandler calls handle while no handler runs, so that it may call handlers itself.
+func (s *Informers) AsHandler(handle func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	handle()
+}
+
 // with calls use under the lock, if the resource has an informer.
 func (s *Informers) with(resource schema.GroupResource, use func(*informer)) {
 	s.mu.Lock()

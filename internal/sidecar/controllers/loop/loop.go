@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
@@ -16,7 +17,34 @@ import (
 // its controller is built.
 type Loop struct {
 	workqueue.TypedRateLimitingInterface[cache.ObjectName]
-	sync func(context.Context, cache.ObjectName) error
+	sync   func(context.Context, cache.ObjectName) error
+	failed Failed
+}
+
+// Failed has the keys whose last sync failed. The zero value is empty.
+type Failed struct {
+	mu   sync.Mutex
+	keys sets.Set[cache.ObjectName]
+}
+
+// Note takes in how a key's sync ended. An object that has gone needs no other.
+func (f *Failed) Note(key cache.ObjectName, err error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.keys == nil {
+		f.keys = sets.New[cache.ObjectName]()
+	}
+	if f.keys.Delete(key); err != nil && !apierrors.IsNotFound(err) {
+		f.keys.Insert(key)
+	}
+}
+
+// Take returns the keys, and forgets them.
+func (f *Failed) Take() []cache.ObjectName {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer clear(f.keys)
+	return f.keys.UnsortedList()
 }
 
 // New returns an empty loop.
@@ -29,6 +57,13 @@ func New(name string, sync func(context.Context, cache.ObjectName) error) *Loop 
 // AddObject adds o's key.
 func (l *Loop) AddObject(o metav1.Object) {
 	l.Add(cache.MetaObjectToName(o))
+}
+
+// Retry adds the keys that have failed, without waiting for their back-off.
+func (l *Loop) Retry() {
+	for _, key := range l.failed.Take() {
+		l.Add(key)
+	}
 }
 
 // Run works until ctx ends.
@@ -49,6 +84,7 @@ func (l *Loop) Run(ctx context.Context, workers int) {
 func (l *Loop) process(ctx context.Context, key cache.ObjectName) {
 	defer l.Done(key)
 	err := l.sync(ctx, key)
+	l.failed.Note(key, err)
 	// After these three, an event is on its way that brings the key back if need be.
 	if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
 		l.Forget(key)
@@ -56,6 +92,11 @@ func (l *Loop) process(ctx context.Context, key cache.ObjectName) {
 	}
 	klog.FromContext(ctx).Error(err, "Will try again", "key", key)
 	l.AddRateLimited(key)
+}
+
+// OnAnyChange is [OnChange] for a caller that needs no object.
+func OnAnyChange(informer cache.SharedIndexInformer, handle func()) {
+	OnChange(informer, func(metav1.Object) { handle() })
 }
 
 // OnChange calls handle with each object that comes, changes or goes, after

@@ -12,7 +12,11 @@ import (
 
 // These are reserved for documentation and for benchmarks, so that an operator
 // that dials one reaches nobody. An EndpointSlice may not hold a loopback address.
-const hostIP = "192.0.2.1"
+const (
+	nodeIPFormat = "192.0.2.%d"
+	// unknownHostIP stands in where a test has given its Node no address.
+	unknownHostIP = "192.0.2.254"
+)
 
 // podRange leaves the other half of its block to the Services of "envtest-gc up".
 var podRange = netip.MustParsePrefix("198.18.0.0/16")
@@ -65,7 +69,7 @@ func (a *addresses) hadOne(pod *corev1.Pod) bool {
 
 func (a *addresses) assign(pod *corev1.Pod) string {
 	if pod.Spec.HostNetwork {
-		return hostIP
+		return pod.Status.HostIP
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

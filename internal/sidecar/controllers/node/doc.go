@@ -1,4 +1,5 @@
-// Package node stands in for one kubelet and a scheduler. It binds the Pods
-// that fit, and writes their status as they start, end and go. It runs nothing
-// and removes no finalizer.
+// Package node stands in for the kubelet of every Ready Node, and keeps some Nodes
+// of its own. It writes the status of their Pods as those start, end and go, and
+// removes the Pods of a Node that is deleted or tainted. It runs nothing and
+// removes no finalizer.
 package node

@@ -3,6 +3,7 @@ package node
 import (
 	"crypto/rand"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,9 +18,23 @@ import (
 // GatesNotReady is the reason of a Pod that only its readiness gates keep from being ready.
 const GatesNotReady = "ReadinessGatesNotReady"
 
+// The reason and the message of a container that would exit again at each restart.
+const crashLoopBackOff, toldToExit = "CrashLoopBackOff", "back-off restarting a container that is told to exit"
+
+// NotReady is the reason of a Pod that only its Node keeps from being ready.
+const NotReady = "NodeNotReady"
+
 // killedBySIGTERM is the exit code of a container that is stopped. Were it 0, a
 // Job would count a deleted Pod as a completion.
 const killedBySIGTERM = 143
+
+// idPrefix begins the IDs of images and containers, as a runtime's name does.
+const idPrefix = Name + "://"
+
+// startedHere tells a status of this controller's from one that a test made up.
+func startedHere(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return strings.HasPrefix(s.ImageID, idPrefix) })
+}
 
 // isUntouched reports whether nobody has written what a kubelet would.
 func isUntouched(pod *corev1.Pod) bool {
@@ -28,30 +43,12 @@ func isUntouched(pod *corev1.Pod) bool {
 		len(s.ContainerStatuses)+len(s.InitContainerStatuses) == 0
 }
 
-func start(pod *corev1.Pod, ip string) {
-	s := &pod.Status
-	s.Phase, s.StartTime, s.ObservedGeneration = corev1.PodRunning, ptr.To(metav1.Now()), podutil.CalculatePodStatusObservedGeneration(pod)
-	s.HostIP, s.HostIPs = hostIP, []corev1.HostIP{{IP: hostIP}}
-	s.PodIP, s.PodIPs = ip, []corev1.PodIP{{IP: ip}}
-	for _, container := range pod.Spec.InitContainers {
-		status := running(container)
-		if !podutil.IsRestartableInitContainer(&container) {
-			terminate(&status, 0)
-			status.Ready = true
-		}
-		s.InitContainerStatuses = append(s.InitContainerStatuses, status)
-	}
-	for _, container := range pod.Spec.Containers {
-		s.ContainerStatuses = append(s.ContainerStatuses, running(container))
-	}
-	setConditions(pod)
-}
-
 func running(container corev1.Container) corev1.ContainerStatus {
 	return corev1.ContainerStatus{
-		Name: container.Name, Image: container.Image, ImageID: Name + "://" + container.Image,
-		ContainerID: Name + "://" + strings.ToLower(rand.Text()),
+		Name: container.Name, Image: container.Image, ImageID: idPrefix + container.Image,
+		ContainerID: idPrefix + strings.ToLower(rand.Text()),
 		Ready:       true, Started: ptr.To(true),
+		Resources: container.Resources.DeepCopy(), AllocatedResources: container.Resources.Requests,
 		State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Now()}},
 	}
 }
@@ -103,6 +100,7 @@ func exit(pod *corev1.Pod, exitCode int32) {
 	if !restarted {
 		pod.Status.Phase = phase
 		terminateAll(pod.Status.InitContainerStatuses, 0)
+		terminateAll(pod.Status.EphemeralContainerStatuses, 0)
 	}
 	setConditions(pod)
 }
@@ -111,11 +109,34 @@ func exit(pod *corev1.Pod, exitCode int32) {
 func crashLoop(pod *corev1.Pod, restarts int32) {
 	for i := range pod.Status.ContainerStatuses {
 		if status := &pod.Status.ContainerStatuses[i]; status.State.Running != nil {
-			status.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}}
+			status.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: crashLoopBackOff, Message: toldToExit}}
 			status.Ready, status.Started, status.RestartCount = false, ptr.To(false), max(status.RestartCount, restarts)
 		}
 	}
 	setConditions(pod)
+}
+
+// IsToldToExit reports whether the container waits as crashLoop left it, and not as a test says.
+func IsToldToExit(status corev1.ContainerStatus) bool {
+	return ptr.Deref(status.State.Waiting, corev1.ContainerStateWaiting{}) == corev1.ContainerStateWaiting{Reason: crashLoopBackOff, Message: toldToExit}
+}
+
+// leaveCrashLoop restarts the containers that crashLoop left, unless they would exit as they last did.
+func leaveCrashLoop(pod *corev1.Pod, exitCode *int32) (changed bool) {
+	for _, container := range pod.Spec.Containers {
+		status := statusOf(pod, container)
+		if status == nil || !IsToldToExit(*status) {
+			continue
+		}
+		if last := status.LastTerminationState.Terminated; exitCode == nil || last == nil || last.ExitCode != *exitCode {
+			status.State, changed = status.LastTerminationState, true
+			restart(status, container)
+		}
+	}
+	if changed {
+		setConditions(pod)
+	}
+	return changed
 }
 
 func kill(pod *corev1.Pod) {
@@ -123,6 +144,7 @@ func kill(pod *corev1.Pod) {
 	if pod.Spec.NodeName != "" {
 		terminateAll(pod.Status.InitContainerStatuses, killedBySIGTERM)
 		terminateAll(pod.Status.ContainerStatuses, killedBySIGTERM)
+		terminateAll(pod.Status.EphemeralContainerStatuses, killedBySIGTERM)
 		setConditions(pod)
 	}
 }
@@ -135,7 +157,7 @@ func terminateAll(statuses []corev1.ContainerStatus, exitCode int32) {
 	}
 }
 
-// followSpec takes in a change of the Pod's spec, of which only a new image shows.
+// followSpec takes in a change of an image, a size or an ephemeral container.
 func followSpec(pod *corev1.Pod) (changed bool) {
 	observed := pod.Status.ObservedGeneration
 	if observed == 0 || observed >= pod.Generation {
@@ -143,12 +165,35 @@ func followSpec(pod *corev1.Pod) (changed bool) {
 	}
 	pod.Status.ObservedGeneration = pod.Generation
 	for _, container := range pod.Spec.Containers {
-		if status := statusOf(pod, container); status != nil && status.State.Running != nil && status.Image != container.Image {
+		switch status := statusOf(pod, container); {
+		case status == nil || status.State.Running == nil:
+		case status.Image != container.Image:
 			terminate(status, killedBySIGTERM)
 			restart(status, container)
+		default:
+			status.Resources, status.AllocatedResources = container.Resources.DeepCopy(), container.Resources.Requests
+		}
+	}
+	for _, container := range pod.Spec.EphemeralContainers {
+		if _, started := podutil.GetContainerStatus(pod.Status.EphemeralContainerStatuses, container.Name); !started {
+			status := running(corev1.Container(container.EphemeralContainerCommon))
+			status.Ready = false // It never is.
+			pod.Status.EphemeralContainerStatuses = append(pod.Status.EphemeralContainerStatuses, status)
 		}
 	}
 	return true
+}
+
+// followNode takes a Pod's readiness away while its Node is not Ready, and gives it back.
+func followNode(pod *corev1.Pod, nodeIsReady bool) (changed bool) {
+	switch ready := podutil.GetPodReadyCondition(pod.Status); {
+	case ready == nil || !startedHere(pod):
+	case !nodeIsReady && ready.Status == corev1.ConditionTrue:
+		return setCondition(pod, corev1.PodReady, false, NotReady, "")
+	case nodeIsReady && ready.Reason == NotReady:
+		return setReady(pod)
+	}
+	return false
 }
 
 // followGates leaves a Pod alone that is unready for any other reason.
@@ -169,12 +214,22 @@ func followGates(pod *corev1.Pod) (changed bool) {
 }
 
 func setConditions(pod *corev1.Pod) {
-	setCondition(pod, corev1.PodReadyToStartContainers, !podutil.IsPodTerminal(pod), "", "")
-	initialized := ""
-	if pod.Status.Phase == corev1.PodSucceeded {
-		initialized = "PodCompleted"
+	pending := pod.Status.Phase == corev1.PodPending
+	setCondition(pod, corev1.PodReadyToStartContainers, !podutil.IsPodTerminal(pod) && (!pending || pod.Status.PodIP != ""), "", "")
+	var incomplete []string
+	for _, status := range pod.Status.InitContainerStatuses {
+		if pending && status.State.Waiting != nil {
+			incomplete = append(incomplete, status.Name)
+		}
 	}
-	setCondition(pod, corev1.PodInitialized, true, initialized, "")
+	switch {
+	case incomplete != nil:
+		setCondition(pod, corev1.PodInitialized, false, "ContainersNotInitialized", fmt.Sprintf("containers with incomplete status: %s", incomplete))
+	case pod.Status.Phase == corev1.PodSucceeded:
+		setCondition(pod, corev1.PodInitialized, true, "PodCompleted", "")
+	default:
+		setCondition(pod, corev1.PodInitialized, true, "", "")
+	}
 	setReady(pod)
 	reason, message := whyContainersAreUnready(pod)
 	setCondition(pod, corev1.ContainersReady, reason == "", reason, message)

@@ -57,7 +57,15 @@ func New(config Config) *loop.Loop {
 	c := &controller{Config: config}
 	c.Loop = loop.New("provisioner", c.sync)
 	c.Add(classKey)
-	loop.OnChange(c.Claims.Informer(), c.AddObject)
+	loop.OnChange(c.Claims.Informer(), func(o metav1.Object) {
+		c.AddObject(o)
+		neighbours, _ := c.Claims.Lister().PersistentVolumeClaims(o.GetNamespace()).List(labels.Everything()) // A lister cannot fail.
+		for _, claim := range neighbours {
+			if CloneOf(claim) == o.GetName() {
+				c.AddObject(claim)
+			}
+		}
+	})
 	loop.OnChange(c.Volumes.Informer(), func(o metav1.Object) {
 		c.AddObject(o)
 		c.Add(pendingKey)

@@ -40,11 +40,24 @@ func (c *controller) provision(ctx context.Context, claim *corev1.PersistentVolu
 	if class.Provisioner != Name || claim.Spec.Selector != nil {
 		return nil
 	}
+	if name := CloneOf(claim); name != "" {
+		if source, err := c.Claims.Lister().PersistentVolumeClaims(claim.Namespace).Get(name); err != nil || source.Status.Phase != corev1.ClaimBound {
+			return err
+		}
+	}
 	if exists, err := c.hasMatch(claim, delayed); exists || err != nil {
 		return err
 	}
 	_, err = c.Client.CoreV1().PersistentVolumes().Create(ctx, volumeFor(claim, class), metav1.CreateOptions{})
 	return err
+}
+
+// CloneOf returns the name of the claim that is this one's data source, if any.
+func CloneOf(claim *corev1.PersistentVolumeClaim) string {
+	if source := claim.Spec.DataSource; source != nil && source.Kind == "PersistentVolumeClaim" && ptr.Deref(source.APIGroup, "") == "" {
+		return source.Name
+	}
+	return ""
 }
 
 // hasMatch reports whether the binder has, or is about to have, a volume for the claim.
