@@ -14,6 +14,7 @@ export KUBEBUILDER_CONTROLPLANE_START_TIMEOUT ?= 2m
 WITH_ASSETS = KUBEBUILDER_ASSETS=$${KUBEBUILDER_ASSETS:-$$(hack/control-plane.sh)} && export KUBEBUILDER_ASSETS &&
 WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-manager) && \
 	export TEST_ASSET_KUBE_CONTROLLER_MANAGER="$$manager/kube-controller-manager" &&
+WITH_SCHEDULER = scheduler=$$(hack/control-plane.sh kube-scheduler) && export TEST_ASSET_KUBE_SCHEDULER="$$scheduler/kube-scheduler" &&
 GO_TEST = test -count=1 -timeout=60m
 # envtestmgr pins the oldest controller-runtime, and the module "test" the newest.
 NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr
@@ -40,8 +41,8 @@ stress: ## Run the races, the random graphs and scripts, the CRD churn and the p
 	@$(MAKE) integration TEST_FLAGS="-long -v -run='Races|RandomGraph|RandomScopes|RandomCascades|ComesAndGoes|SideBySide'"
 	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) -timeout=3h -run=RandomScript -seed=$(SEED) -settles=20000
 
-compare: build ## Apply random scripts to a real kube-controller-manager too, and compare
-	@$(WITH_MANAGER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run=RealControllerManager
+compare: build ## Apply random scripts to a real kube-controller-manager and a real kube-scheduler too, and compare
+	@$(WITH_MANAGER) $(WITH_SCHEDULER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run='RealControllerManager|RealScheduler'
 
 mutation: build ## Check that the races and the random tests fail without catching up, or without any wait for a manager
 	@overlay=$$(hack/mutant.sh nocatchup) && $(MAKE) build BUILD_FLAGS="-overlay=$$overlay" TEST_ASSET_ENVTEST_GC="$(CURDIR)/bin/nocatchup"

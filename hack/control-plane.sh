@@ -2,7 +2,7 @@
 # Builds control-plane programs from the Go modules that test/go.mod pins, once,
 # and prints the folder that has them.
 #
-#   hack/control-plane.sh [etcd] [kube-apiserver] [kube-controller-manager]
+#   hack/control-plane.sh [etcd] [kube-apiserver] [kube-controller-manager] [kube-scheduler]
 #
 # With no names it builds the first two. CONTROL_PLANE_DIR chooses the folder;
 # GOOS and GOARCH choose the target.
@@ -23,9 +23,9 @@ for name in "$@"; do
 	case $name in
 		etcd) package=go.etcd.io/etcd/server/v3 usual="about a minute" ;;
 		kube-apiserver) package=k8s.io/kubernetes/cmd/$name usual="5 to 8 minutes" ;;
-		kube-controller-manager) package=k8s.io/kubernetes/cmd/$name usual="2 to 3 minutes" ;;
+		kube-controller-manager | kube-scheduler) package=k8s.io/kubernetes/cmd/$name usual="2 to 3 minutes" ;;
 		*)
-			echo "unknown program \"$name\": choose from etcd, kube-apiserver, kube-controller-manager" >&2
+			echo "unknown program \"$name\": choose from etcd, kube-apiserver, kube-controller-manager, kube-scheduler" >&2
 			exit 1
 			;;
 	esac
