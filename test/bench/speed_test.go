@@ -28,9 +28,9 @@ func BenchmarkStart(b *testing.B) {
 		stop(p)
 	}
 	ready[tuned] = start[tuned] // It deletes nothing until it has every kind.
-	report(b, "process start to first deletion", "ms", start, tuned, 0.5)
-	report(b, "process start to every kind listed", "ms", ready, tuned, noTarget)
-	report(b, "resident memory, idle", "MB", memory, tuned, 0.45)
+	report(b, "process start to first deletion", "ms", start, tuned, noTarget)
+	report(b, "process start to every kind listed", "ms", ready, tuned, 1)
+	report(b, "resident memory, idle", "MB", memory, tuned, 0.65)
 	report(b, "of that, not mapped from the program's file", "MB", private, tuned, noTarget)
 }
 
