@@ -32,6 +32,7 @@ const (
 	ServiceAccount   = "serviceaccount"
 	RootCAPublisher  = "root-ca-cert-publisher"
 	ResourceClaim    = "resourceclaim"
+	Endpoint         = "endpoint"
 	LoadBalancer     = "loadbalancer"
 	Ingress          = "ingress"
 )
@@ -65,7 +66,9 @@ type Env struct {
 	BackoffsHeld func() bool
 	// Spares picks the dependents that must not go with the owners that a reset took.
 	Spares func(dependent types.UID, owners []metav1.OwnerReference) bool
-	RootCA []byte
+	// SparesFrom is Spares for a dependent that has only the name of what it goes with. A handler may call neither.
+	SparesFrom func(dependent types.UID, resource schema.GroupResource, namespace, name string) bool
+	RootCA     []byte
 	// Running names all the controllers that are on.
 	Running []string
 	// Nodes is how many the node controller keeps.

@@ -2,9 +2,12 @@ package controllers
 
 import (
 	"context"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/apiserver/pkg/util/feature"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	sliceutil "k8s.io/endpointslice/util"
@@ -19,6 +22,12 @@ func buildEndpoints(ctx context.Context, e Env) (Runner, error) {
 	pods, err := podsStraightToServices(e, serviceTap)
 	c := endpoint.NewEndpointController(ctx, pods, services, endpoints, e.Client, 0)
 	return workers(c.Run, stockWorkers), err
+}
+
+// EndpointsGoWithService reports whether a Service's deletion may cost the Endpoints
+// of its name. Kubernetes 1.37 leaves that to the controller, and older servers can do it themselves.
+func EndpointsGoWithService(running []string) bool {
+	return slices.Contains(running, Endpoint) || feature.DefaultMutableFeatureGate.EmulationVersion().LessThan(version.MajorMinor(1, 37))
 }
 
 // withoutLeftovers lists nothing. At each start, and so after each Resume, upstream

@@ -20,6 +20,9 @@ func buildNode(ctx context.Context, e Env) (Runner, error) {
 	kubelets, kubeletErr := node.New(node.Config{
 		Client: e.Client, Pods: e.pods(), Nodes: e.nodes(), CatchUp: e.Mirror.Sync, Count: e.Nodes, ExitCode: e.ExitCode,
 		AwaitClaims: e.runs(Binder), AwaitRootCA: e.runs(RootCAPublisher),
+		Spares: func(pod *corev1.Pod) bool {
+			return e.SparesFrom(pod.UID, corev1.Resource("nodes"), "", pod.Spec.NodeName)
+		},
 	})
 	e.Mirror.Observe(ctx, mirror.Observer{OnChange: func(_ *mirror.State, change mirror.Change) {
 		if o := change.Object(); o.Is(secrets) || o.Is(corev1.Resource("configmaps")) {

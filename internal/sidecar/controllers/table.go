@@ -176,7 +176,9 @@ var table = []Controller{
 	{
 		Name: Provisioner, FullName: Provisioner, Set: clusterSet, reasons: journal.Because("its claim had gone, and its reclaim policy is Delete"),
 		Build: func(_ context.Context, e Env) (Runner, error) {
-			c := provisioner.New(provisioner.Config{Client: e.Client, Claims: e.claims(), Volumes: e.volumes(), Classes: e.classes(), CatchUp: e.Mirror.Sync})
+			c := provisioner.New(provisioner.Config{
+				Client: e.Client, Claims: e.claims(), Volumes: e.volumes(), Classes: e.classes(), CatchUp: e.Mirror.Sync, Spares: e.Spares,
+			})
 			return looping(c, stockWorkers), nil
 		},
 	},
@@ -206,7 +208,7 @@ var table = []Controller{
 		syncs: []string{secrets.String()}, Build: buildTokens,
 	},
 	{
-		Name: "endpoint", FullName: "endpoints-controller", ServiceAccount: "endpoint-controller", Set: clusterSet,
+		Name: Endpoint, FullName: "endpoints-controller", ServiceAccount: "endpoint-controller", Set: clusterSet,
 		syncs: []string{"services"}, Build: buildEndpoints,
 	},
 	{

@@ -25,7 +25,11 @@ func buildTokens(ctx context.Context, e Env) (Runner, error) {
 			secret.Data, secret.Annotations = nil, nil
 		}
 	}, corelisters.NewSecretLister)
-	c, err := serviceaccount.NewTokensController(klog.FromContext(ctx), e.serviceAccounts(), tokens, e.Client,
+	client := sparingSecrets(e.Client, func(namespace, name string) bool {
+		token, err := tokens.lister.Secrets(namespace).Get(name)
+		return err == nil && e.SparesFrom(token.UID, corev1.Resource("serviceaccounts"), namespace, token.Annotations[corev1.ServiceAccountNameKey])
+	})
+	c, err := serviceaccount.NewTokensController(klog.FromContext(ctx), e.serviceAccounts(), tokens, client,
 		serviceaccount.TokensControllerOptions{TokenGenerator: tokenRequests{e.Client}, RootCA: e.RootCA})
 	return workers(c.Run, 1), err
 }

@@ -75,7 +75,8 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 	for _, c := range e.Controllers {
 		env := controllers.Env{
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
-			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, Spares: e.scopes.guard.Spares, RootCA: e.RootCA,
+			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, RootCA: e.RootCA,
+			Spares: e.scopes.guard.Spares, SparesFrom: e.scopes.guard.SparesFrom,
 			Running: controllers.Names(e.Controllers), Nodes: e.Nodes, ExitCode: e.ExitCode,
 		}
 		identity := c.Identity(e.Mirror, e.Journal)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/lru"
@@ -23,6 +24,16 @@ const rememberedOwners = 10_000
 type Guard struct {
 	mirror *mirror.Mirror
 	owners *lru.Cache // of a *sparing, by UID
+	names  *lru.Cache // of the same, by fullName, until a namesake appears
+}
+
+type fullName struct {
+	resource        schema.GroupResource
+	namespace, name string
+}
+
+func fullNameOf(o *mirror.Object) fullName {
+	return fullName{o.Resource.GroupResource(), o.Namespace, o.Name}
 }
 
 // sparing is what one step of a reset must leave alone.
@@ -46,10 +57,13 @@ func (s Scope) isOthers(state *mirror.State, o *mirror.Object) bool {
 
 // NewGuard returns a guard that lasts as long as ctx.
 func NewGuard(ctx context.Context, m *mirror.Mirror) *Guard {
-	g := &Guard{mirror: m, owners: lru.New(rememberedOwners)}
+	g := &Guard{mirror: m, owners: lru.New(rememberedOwners), names: lru.New(rememberedOwners)}
 	// What a member gets between two steps may go with it before the next has seen it.
 	m.Observe(ctx, mirror.Observer{OnChange: func(state *mirror.State, change mirror.Change) {
 		if o := change.New; o != nil {
+			if change.Old == nil || change.Old.UID != o.UID {
+				g.names.Remove(fullNameOf(o))
+			}
 			for _, owner := range o.OwnerReferences {
 				if s := g.sparingOf(owner.UID); s != nil && !s.spares(state, o) {
 					g.owners.Add(o.UID, s)
@@ -78,6 +92,16 @@ func (g *Guard) Spares(dependent types.UID, owners []metav1.OwnerReference) (spa
 	return spared
 }
 
+// SparesFrom is [Guard.Spares] for a dependent that has only the name of what it goes with, as a Pod has its Node's.
+func (g *Guard) SparesFrom(dependent types.UID, resource schema.GroupResource, namespace, name string) (spared bool) {
+	g.mirror.Read(func(state *mirror.State) {
+		s, taken := g.names.Get(fullName{resource, namespace, name})
+		o := state.ByUID(dependent)
+		spared = taken && o != nil && s.(*sparing).spares(state, o)
+	})
+	return spared
+}
+
 // adopted guards against the members, and returns the objects that they own and must not take along.
 func (r *Reset) adopted(state *mirror.State, members []*mirror.Object) (adopted []*mirror.Object) {
 	if len(members) == 0 {
@@ -86,6 +110,9 @@ func (r *Reset) adopted(state *mirror.State, members []*mirror.Object) (adopted 
 	s := &sparing{scope: r.Scope, members: uidsOf(members), needed: sets.KeySet(r.protecting)}
 	for _, o := range members {
 		r.guard.owners.Add(o.UID, s)
+		if state.ByUID(o.UID) != nil {
+			r.guard.names.Add(fullNameOf(o), s)
+		}
 	}
 	for o := range state.All() {
 		if slices.ContainsFunc(o.OwnerReferences, func(owner metav1.OwnerReference) bool { return s.members.Has(owner.UID) }) && s.spares(state, o) {

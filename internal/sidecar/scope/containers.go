@@ -22,6 +22,8 @@ import (
 
 const crdPatience = 10 * time.Second
 
+var services, endpoints = schema.GroupResource{Resource: "services"}, schema.GroupResource{Resource: "endpoints"}
+
 func isContainer(o *mirror.Object) bool {
 	return o.Is(mirror.Namespaces) || o.Is(mirror.CRDs)
 }
@@ -46,6 +48,11 @@ func (r *Reset) blockWhatOlderObjectsNeed(state *mirror.State, members []*mirror
 			candidates = state.InNamespace(o.Name)
 		case o.Is(mirror.CRDs) && !o.Terminating():
 			candidates, takes = state.OfKind(resourceOf(o)), func(other *mirror.Object) bool { return other.Resource.CRD == o.UID }
+		case o.Is(services) && !o.Terminating() && controllers.EndpointsGoWithService(r.Controllers):
+			if other := state.Get(endpoints, o.Namespace, o.Name); other != nil && !inScope.Has(other.UID) && r.isOthers(state, other) {
+				r.protecting[o.UID] = takesAlong(other)
+			}
+			continue
 		default:
 			continue
 		}

@@ -25,6 +25,8 @@ type Config struct {
 	Nodes  coreinformers.NodeInformer
 	// CatchUp returns once the informers show all earlier writes.
 	CatchUp func(context.Context) error
+	// Spares reports whether a reset has taken the Pod's Node, and must not cost the Pod.
+	Spares func(*corev1.Pod) bool
 	// Count is how many Nodes to keep.
 	Count int
 	// AwaitClaims and AwaitRootCA say whether anything would bind a Pod's claims, or publish the CA that it mounts.

@@ -12,6 +12,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	storageinformers "k8s.io/client-go/informers/storage/v1"
 	"k8s.io/client-go/kubernetes"
@@ -39,6 +40,8 @@ type Config struct {
 	Classes storageinformers.StorageClassInformer
 	// CatchUp returns once the informers show all earlier writes.
 	CatchUp func(context.Context) error
+	// Spares picks the volumes that must not go with the claims that a reset took.
+	Spares func(volume types.UID, claims []metav1.OwnerReference) bool
 }
 
 type controller struct {

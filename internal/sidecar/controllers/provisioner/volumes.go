@@ -124,6 +124,9 @@ func (c *controller) reclaim(ctx context.Context, name string) error {
 		v.Status.Phase != corev1.VolumeReleased || v.Spec.PersistentVolumeReclaimPolicy != corev1.PersistentVolumeReclaimDelete {
 		return err
 	}
+	if c.Spares(v.UID, []metav1.OwnerReference{{UID: v.Spec.ClaimRef.UID}}) {
+		return nil
+	}
 	return c.Client.CoreV1().PersistentVolumes().Delete(ctx, name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &v.UID, ResourceVersion: &v.ResourceVersion},
 	})
