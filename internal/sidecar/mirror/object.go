@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -41,6 +42,12 @@ type Object struct {
 	origin  origin
 	// whole is the typed object, for the kinds that need one.
 	whole runtime.Object
+}
+
+// Pod returns nil unless o is a Pod that some controller keeps. The caller must not change it.
+func (o *Object) Pod() *corev1.Pod {
+	pod, _ := o.whole.(*corev1.Pod)
+	return pod
 }
 
 // Terminating reports whether o has been deleted and is still there.

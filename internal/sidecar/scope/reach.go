@@ -32,11 +32,13 @@ type Reach struct {
 	// look. Any may be one that a reconciler has deleted, and waits for. Later ones
 	// are left out, or neighbours could keep the work from ending.
 	going sets.Set[name]
+	// victims are the Pods, in any namespace, that have been seen to make way for one within reach.
+	victims sets.Set[fullName]
 }
 
 // NewReach starts with the scope's own namespaces.
 func (s Scope) NewReach() *Reach {
-	return &Reach{scope: s, namespaces: sets.New(s.Namespaces...), owners: sets.New[name]()}
+	return &Reach{scope: s, namespaces: sets.New(s.Namespaces...), owners: sets.New[name](), victims: sets.New[fullName]()}
 }
 
 // Awaits reports whether a request is within reach.
@@ -46,7 +48,8 @@ func (r *Reach) Awaits(s activity.Subject) bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return s.Namespace == "" && r.going.Has(name{schema.GroupResource{Group: s.Group, Resource: s.Resource}, s.Name})
+	resource := schema.GroupResource{Group: s.Group, Resource: s.Resource}
+	return s.Namespace == "" && r.going.Has(name{resource, s.Name}) || r.victims.Has(fullName{resource, s.Namespace, s.Name})
 }
 
 // Covers is [Reach.Awaits] for the requests whose failure is the scope's own.
@@ -69,7 +72,7 @@ func (r *Reach) Extend() (grew bool) {
 	r.scope.Mirror.Read(func(state *mirror.State) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		before := len(r.namespaces) + len(r.owners)
+		before := len(r.namespaces) + len(r.owners) + len(r.victims)
 		r.scope.eachClaimed(state, nil, func(o *mirror.Object) {
 			if o.Is(mirror.Namespaces) {
 				r.namespaces.Insert(o.Name)
@@ -78,13 +81,34 @@ func (r *Reach) Extend() (grew bool) {
 		for size := -1; size != len(r.namespaces)+len(r.owners); r.extend(state) {
 			size = len(r.namespaces) + len(r.owners)
 		}
-		grew = len(r.namespaces)+len(r.owners) > before
+		r.addVictims(state)
+		grew = len(r.namespaces)+len(r.owners)+len(r.victims) > before
 		if r.going == nil {
 			r.going = clusterScopedGoing(state)
 			grew = grew || len(r.going) > 0
 		}
 	})
 	return grew
+}
+
+// addVictims takes in the terminating Pods of each Node to which a Pod within reach is nominated.
+func (r *Reach) addVictims(state *mirror.State) {
+	nodes := sets.New[string]()
+	for namespace := range r.namespaces {
+		for o := range state.In(mirror.Pods, namespace) {
+			if pod := o.Pod(); pod != nil && pod.Spec.NodeName == "" && pod.Status.NominatedNodeName != "" {
+				nodes.Insert(pod.Status.NominatedNodeName)
+			}
+		}
+	}
+	if len(nodes) == 0 {
+		return
+	}
+	for o := range state.OfKind(mirror.Pods) {
+		if pod := o.Pod(); pod != nil && o.Terminating() && nodes.Has(pod.Spec.NodeName) {
+			r.victims.Insert(fullNameOf(o))
+		}
+	}
 }
 
 // clusterScopedGoing leaves out namespaces, whose deletion is work in them.
