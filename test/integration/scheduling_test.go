@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"bytes"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,6 +12,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	k8stypes "k8s.io/apimachinery/pkg/types"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	. "github.com/envtest-gc/envtest-gc/test/harness"
@@ -67,6 +70,16 @@ func eventsOf(f *Fixture, o *Object, reason string) []corev1.Event {
 	return events.Items
 }
 
+func urgentPod(f *Fixture, size Option) (pod *Object) {
+	f.Helper()
+	urgent := With(`spec: {priorityClassName: ` + f.Create(priorityKind, Unique("urgent")).GetName() + `}`)
+	f.Eventually(func() (err error) { // Admission has a cache of the classes.
+		pod, err = f.TryCreate(Pod, "urgent", size, urgent)
+		return err
+	}).Should(Succeed())
+	return pod
+}
+
 // takesTurns has two Pods of one spec, of which only one fits at a time.
 func takesTurns(spec, why string, stage ...func(*Fixture)) func(*Fixture) {
 	return func(f *Fixture) {
@@ -121,15 +134,57 @@ var schedulingCases = cases{
 	},
 	"a higher priority preempts only what is in its way": func(f *Fixture) {
 		small, large := f.Create(Pod, "small", requesting("1")), settled(f, Pod, "large", requesting("300"))
-		urgent := With(`spec: {priorityClassName: ` + settled(f, priorityKind, Unique("urgent")).GetName() + `}`)
-		var pod *Object
-		f.Eventually(func() (err error) { // Admission has a cache of the classes.
-			pod, err = f.TryCreate(Pod, "urgent", requesting("300"), urgent)
-			return err
-		}).Should(Succeed())
+		pod := urgentPod(f, requesting("300"))
 		f.Settle()
 		f.Expect([]*Object{f.Get(pod), f.Get(small)}).To(HaveEach(beRunning))
 		f.ExpectState(Gone, large)
+	},
+	"a scope waits for its Pod's victim in another namespace": func(neighbour *Fixture) {
+		f := neighbour.InNewNamespace()
+		scope := begin(f, f)
+		settled(neighbour, Pod, "victim", requesting("300"))
+		neighbour.Webhook(func(request *admissionv1.AdmissionRequest, _ func()) string {
+			if request.SubResource == "status" && bytes.Contains(request.Object.Raw, []byte(`"phase":"Failed"`)) {
+				time.Sleep(moment)
+			}
+			return ""
+		})
+		pod := urgentPod(f, requesting("300"))
+		f.Must(scope.Settle(f.Ctx))
+		f.Expect(f.Get(pod)).To(beRunning)
+		f.Delete(f.Namespace, Background)
+	},
+	"a Pod that changes while it preempts takes no second victim": func(f *Fixture) {
+		f.Create(Pod, "victim", requesting("200"))
+		settled(f, Pod, "other-victim", requesting("200"))
+		cheaper := readyNode(f)
+		bystander := settled(f, Pod, "bystander", requesting("200"), selecting(cheaper))
+		f.Patch(cheaper, `spec: {unschedulable: true}`)
+		var changed atomic.Bool
+		webhook := f.Webhook(func(request *admissionv1.AdmissionRequest, _ func()) string {
+			if request.Operation == admissionv1.Delete && !changed.Swap(true) {
+				_, _ = f.Typed.CoreV1().Pods(request.Namespace).Patch(f.Ctx, "urgent", k8stypes.MergePatchType, []byte(`{"metadata": {"labels": {"a": "b"}}}`), metav1.PatchOptions{})
+				_, _ = f.Typed.CoreV1().Nodes().Patch(f.Ctx, cheaper.GetName(), k8stypes.MergePatchType, []byte(`{"spec": {"unschedulable": null}}`), metav1.PatchOptions{})
+			}
+			if bytes.Contains(request.Object.Raw, []byte(`"phase":"Failed"`)) {
+				return "it is slow to stop"
+			}
+			return ""
+		})
+		pod := urgentPod(f, requesting("400"))
+		f.Settle()
+		f.ExpectState(Alive, bystander)
+		f.Expect(podStatus(f, pod).NominatedNodeName).To(Equal("envtest-gc"))
+		webhook.Remove()
+	},
+	"a binding that is refused in ever new words comes to rest": func(f *Fixture) {
+		f.Webhook(func(request *admissionv1.AdmissionRequest, _ func()) string {
+			if request.SubResource == "binding" {
+				return "see the log of request " + string(request.UID)
+			}
+			return ""
+		})
+		f.Expect(podStatus(f, settled(f, Pod, "pod"))).To(havePodCondition(corev1.PodScheduled, "False", "SchedulerError"))
 	},
 	"a scope waits for its Pod's turn behind a neighbour's": func(neighbour *Fixture) {
 		f := neighbour.InNewNamespace()

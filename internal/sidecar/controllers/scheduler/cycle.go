@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	fwk "k8s.io/kube-scheduler/framework"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/scheduler/framework"
@@ -37,7 +39,10 @@ func (s *scheduler) schedule(ctx context.Context, pod *corev1.Pod) (outdated boo
 	if err == nil {
 		err = s.bind(ctx, state, pod, node)
 	}
-	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+	// An error may read differently each time, and each new message would start another pass.
+	_, last := podutil.GetPodCondition(&pod.Status, corev1.PodScheduled)
+	reported := last != nil && last.Reason == corev1.PodReasonSchedulerError
+	if err != nil && !reported && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 		return false, cmp.Or(s.refuse(ctx, pod, corev1.PodReasonSchedulerError, err.Error(), ""), err)
 	}
 	return false, err
@@ -54,6 +59,10 @@ func (s *scheduler) preempt(ctx context.Context, state fwk.CycleState, pod *core
 	// Victims that were terminating already can be chosen again and again, which changes nothing.
 	outdated = node != "" && node != pod.Status.NominatedNodeName
 	err = s.refuse(ctx, pod, corev1.PodReasonUnschedulable, misfit.Error(), node)
+	if outdated && apierrors.IsConflict(err) { // Without its nomination, the Pod would look for victims again.
+		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "status": {"nominatedNodeName": %q}}`, pod.UID, node)
+		_, err = s.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	}
 	// The plugin for devices misses its own state if an earlier one has refused the Pod. That is no failure.
 	if err == nil && status.Code() == fwk.Error && !errors.Is(status.AsError(), fwk.ErrNotFound) {
 		err = status.AsError()
