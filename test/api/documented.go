@@ -24,6 +24,7 @@ var (
 
 	_ func(...string) envtestgc.Option = envtestgc.WithControllers
 	_ func(io.Writer) envtestgc.Option = envtestgc.WithOutput
+	_ func(int) envtestgc.Option       = envtestgc.WithNodes
 
 	_ = []error{envtestgc.ErrExistingCluster, envtestgc.ErrObstructed, envtestgc.ErrPaused}
 
