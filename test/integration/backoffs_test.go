@@ -11,9 +11,9 @@ import (
 	. "github.com/envtest-gc/envtest-gc/test/harness"
 )
 
-// lengthenBackoff has a failing sync fail again, which doubles its delay each time, to over a minute.
+// lengthenBackoff has a failing sync fail again, which doubles its delay each time, to far longer than a Settle takes.
 func lengthenBackoff(f *Fixture, o *Object) {
-	for i := range 14 {
+	for i := range size(7, 14) {
 		f.Patch(o, fmt.Sprintf(`metadata: {labels: {touched: "%d"}}`, i))
 		f.Settle()
 	}
@@ -31,7 +31,7 @@ func triesAgainOnceAdmitted(resource string, stage func(*Fixture) *Object, isDon
 			return ""
 		})
 		o := stage(f)
-		for range 8 { // Each doubles the delay.
+		for range size(5, 8) { // Each doubles the delay.
 			f.Settle()
 		}
 		f.Expect(isDone(f, o)).To(BeFalse())

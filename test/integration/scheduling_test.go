@@ -262,7 +262,8 @@ var ownNodeCases = cases{
 		f.ExpectState(Gone, first)
 		f.Expect(f.List(Pod)).To(ConsistOf(runOn("envtest-gc")))
 	},
-	"a NoExecute taint evicts the Pods that do not bear it": func(f *Fixture) {
+	"a NoExecute taint evicts the Pods that do not bear it, and a deadline fails one": func(f *Fixture) {
+		overdue := settled(f, Pod, "overdue", With(`spec: {activeDeadlineSeconds: 1}`)) // The two timers share one wait.
 		node := readyNode(f)
 		bearing := func(name, limit string) *Object {
 			return f.Create(Pod, name, selecting(node), With(`spec: {tolerations: [{key: broken, operator: Exists, effect: NoExecute, tolerationSeconds: `+limit+`}]}`))
@@ -273,6 +274,7 @@ var ownNodeCases = cases{
 		f.ExpectState(Gone, plain)
 		f.AwaitGone(brief) // Settle does not wait for timers.
 		f.ExpectState(Alive, ever, long)
+		f.Eventually(func() corev1.PodStatus { return podStatus(f, overdue) }).Should(And(HaveField("Phase", corev1.PodFailed), HaveField("Reason", "DeadlineExceeded")))
 	},
 	"a Node that is not Ready runs nothing": func(f *Fixture) {
 		node := readyNode(f)

@@ -100,10 +100,6 @@ var startCases = cases{
 		f.Settle()
 		f.Expect(available(f, web)).To(Equal(1))
 	},
-	"a Pod fails at its deadline": func(f *Fixture) {
-		pod := f.Create(Pod, "pod", With(`spec: {activeDeadlineSeconds: 1}`))
-		f.Eventually(func() corev1.PodStatus { return podStatus(f, pod) }).Should(And(HaveField("Phase", corev1.PodFailed), HaveField("Reason", "DeadlineExceeded")))
-	},
 	"a Pod is resized, and gets an ephemeral container": func(f *Fixture) {
 		pod := settled(f, Pod, "pod", requesting("1"))
 		if podStatus(f, pod).ObservedGeneration == 0 { // An older server does not say that a Pod's spec has changed.
