@@ -70,7 +70,7 @@ type ticket struct{ Namespace, Name string }
 
 func (s *script) setUpErrands(m manager.Manager) {
 	toRunnable, toController := make(chan client.Object, 100), make(chan event.GenericEvent, 100)
-	recorder := m.GetEventRecorderFor("errands") //nolint:staticcheck // controller-runtime 0.21 has no other.
+	recorder := m.GetEventRecorderFor("errands")
 	withErrand := func(do func(*corev1.ServiceAccount) reconcile.Result) reconcile.Func {
 		return func(ctx context.Context, r reconcile.Request) (reconcile.Result, error) {
 			o := &corev1.ServiceAccount{}

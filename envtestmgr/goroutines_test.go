@@ -42,7 +42,7 @@ func TestRecordedEventsAreWaitedFor(t *testing.T) {
 	const objects = 50
 	f := parallel(t)
 	m := f.managerWith(withSlowWrites(20*time.Millisecond), f.options())
-	recorder := m.GetEventRecorderFor("shops") //nolint:staticcheck // controller-runtime 0.21 has no other.
+	recorder := m.GetEventRecorderFor("shops")
 	f.control(m, "news", func(_ context.Context, o *corev1.ConfigMap) (reconcile.Result, error) {
 		recorder.Event(o, corev1.EventTypeNormal, "Opened", "it is open")
 		return reconcile.Result{}, nil

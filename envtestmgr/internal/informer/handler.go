@@ -175,7 +175,7 @@ func (i *informer) AddEventHandlerWithResyncPeriod(inner toolscache.ResourceEven
 
 func (i *informer) AddEventHandlerWithOptions(inner toolscache.ResourceEventHandler, options toolscache.HandlerOptions,
 ) (toolscache.ResourceEventHandlerRegistration, error) {
-	h := &handler{inner: inner}
+	h := &handler{role: general, inner: inner}
 	if IsSource(stacks.Current()) {
 		h.role = enqueuer
 	}

@@ -78,8 +78,9 @@ func (s *Set) count(w bridge.Write, by *queue.Attempt) {
 		switch {
 		case !r.extent.Owns(w.Namespace) || r.ignored[diagnose.ObjectOf(w)]:
 		case by != nil && r.extent.Covers(by.Object.Namespace): // The run waits for that reconcile.
-		case w.Routine():
+		case w.IsEvent():
 			r.work.Nudges++
+		case w.Routine(): // A leader renews its Lease in each round that is slow enough.
 		default:
 			r.work.Steps++
 		}

@@ -32,6 +32,7 @@ func TestOnlyAcceptedWritesIntoAScopeAreItsWork(t *testing.T) {
 	}{
 		{"PUT", "/apis/apps/v1/namespaces/town/deployments/shop/status", 200, rounds.Work{Steps: 1}},
 		{"POST", "/apis/events.k8s.io/v1/namespaces/town/events", 201, rounds.Work{Nudges: 1}},
+		{"PUT", "/apis/coordination.k8s.io/v1/namespaces/town/leases/lock", 200, rounds.Work{}},
 		{"PUT", "/api/v1/namespaces/town/secrets/key", 409, rounds.Work{}},
 		{"GET", "/api/v1/namespaces/town/secrets/key", 200, rounds.Work{}},
 		{"POST", "/api/v1/namespaces/city/secrets", 201, rounds.Work{}},
