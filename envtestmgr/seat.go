@@ -26,11 +26,12 @@ type seat struct {
 	excuse  context.CancelFunc
 }
 
-func newSeat(m *Manager, request bridge.Request) *seat {
+func newSeat(m *Manager, request bridge.Request, naps func() int) *seat {
 	s := &seat{manager: m, since: time.Now(), informers: m.informers.Join(request.Extent)}
 	s.queues = m.queues.Join(request, queue.Facts{
 		IsOlder: func(key types.NamespacedName) bool { return m.informers.IsOlder(key, request.Revision) },
 		IsBeat:  func(ctx context.Context, w bridge.Write) bool { return diagnose.IsBeat(ctx, m.group.dynamic, w) },
+		Naps:    naps,
 	})
 	s.parts = []rounds.Participant{m.controllers.Join(), s.informers, s.queues}
 	s.excused, s.excuse = context.WithCancel(context.Background())

@@ -68,7 +68,7 @@ func (s *settlement) seated() (seats []*seat) {
 			continue
 		}
 		if s.seats[m] == nil {
-			s.seats[m] = newSeat(m, s.Request)
+			s.seats[m] = newSeat(m, s.Request, s.goroutines.Naps)
 		}
 		if s.seats[m].excused.Err() == nil {
 			seats = append(seats, s.seats[m])

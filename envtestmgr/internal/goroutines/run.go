@@ -24,6 +24,8 @@ const (
 	// Nothing shows that a watch with a transport of its own has delivered. But the server sent it each
 	// event when it sent the sidecar's, so a dump that comes watchGrace after that all but does.
 	watchGrace, maxGraces = 10 * time.Millisecond, 12
+	// maxNaps bounds [Run.Naps], since each run of a poll may start a goroutine that sleeps.
+	maxNaps = 4
 	// The pause between dumps doubles from minPause to maxPause.
 	minPause, maxPause = 250 * time.Microsecond, 8 * time.Millisecond
 )
@@ -98,7 +100,8 @@ type Run struct {
 	written               map[diagnose.Object]bool
 	lastWrite, lastFirsts time.Time
 	unseenWatch, graceDue bool
-	graces                int
+	graces, naps          int
+	napping               bool            // some dozed at the end of the last round
 	counted               map[string]bool // the places that this run has given up on
 }
 
@@ -114,6 +117,9 @@ func (r *Run) AwaitIdle(ctx context.Context) error {
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		looked := time.Now()
 		busy, works, err := r.look()
+		if busy == "" && r.napping {
+			r.napping, r.naps = false, min(r.naps+1, maxNaps)
+		}
 		if err != nil || busy == "" || !works && time.Since(began) >= dozeSlice {
 			return err
 		}
@@ -124,6 +130,9 @@ func (r *Run) AwaitIdle(ctx context.Context) error {
 		}
 	}
 }
+
+// Naps counts the times that all have come to rest, after some had dozed beyond the end of a round.
+func (r *Run) Naps() int { return r.naps }
 
 // ComesToRest is [Run.AwaitIdle] for a caller that has no rounds.
 func (r *Run) ComesToRest(ctx context.Context) bool {
@@ -200,6 +209,7 @@ func (r *Run) Conclude(round rounds.Round) rounds.Verdict {
 			}
 		}
 	}
+	r.napping = len(r.dozing) > 0
 	for _, s := range r.dozing {
 		busyFor := now.Sub(r.since[s.id])
 		if min(busyFor, now.Sub(r.lastWrite)) >= silentPatience || min(busyFor, now.Sub(r.lastFirsts)) >= rewritingPatience {

@@ -3,6 +3,7 @@ package queue
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,8 +22,8 @@ type Attempt struct {
 	Cause  Cause
 	Began  time.Time
 
-	wrote atomic.Bool
-	ended atomic.Bool
+	written sync.Map // by diagnose.Object
+	ended   atomic.Bool
 	// These are under the set's lock.
 	err      error
 	requeued bool // with a back-off
@@ -36,8 +37,8 @@ func AttemptIn(ctx context.Context) *Attempt {
 	return a
 }
 
-// NoteWrite records that the server has accepted a write of the reconcile's.
-func (a *Attempt) NoteWrite() { a.wrote.Store(true) }
+// NoteWrite records that the server has accepted a write of the reconcile's. A create names no object.
+func (a *Attempt) NoteWrite(o diagnose.Object) { a.written.Store(o, true) }
 
 // Ended reports whether Reconcile has returned. Its goroutines may go on.
 func (a *Attempt) Ended() bool { return a.ended.Load() }

@@ -31,11 +31,13 @@ type Run struct {
 	revision uint64
 	judge    timers.Judge
 	progress progress
+	naps     int
 
 	// These are under the set's lock.
 	steps    uint64
 	frozen   bool
 	records  map[itemID]*record
+	reach    map[diagnose.Object]bool // what the reconciles that it covers have written
 	activity Activity
 }
 
@@ -68,12 +70,14 @@ type Facts struct {
 	IsOlder func(types.NamespacedName) bool
 	// IsBeat reports whether a write changed nothing but times.
 	IsBeat func(context.Context, bridge.Write) bool
+	// Naps, if set, counts the times that slow goroutines have ended. They may have left a result in memory.
+	Naps func() int
 }
 
 // Join begins a run.
 func (s *Set) Join(request bridge.Request, facts Facts) *Run {
 	r := &Run{
-		Request: request, set: s, facts: facts, revision: bridge.Never, records: map[itemID]*record{},
+		Request: request, set: s, facts: facts, revision: bridge.Never, records: map[itemID]*record{}, reach: map[diagnose.Object]bool{},
 		judge: timers.Judge{Polls: s.polls, Began: s.clock.Now()}, progress: progress{written: map[string]time.Time{}},
 	}
 	s.mu.Do(func() { s.runs = append(s.runs, r) })
@@ -132,6 +136,9 @@ func (r *Run) Work() (work rounds.Work) {
 func (r *Run) Conclude(round rounds.Round) (verdict rounds.Verdict) {
 	r.set.change(func(out *outbox) {
 		r.progress.note(round, r.Extent, r.set.clock.Now())
+		if r.facts.Naps != nil && r.facts.Naps() != r.naps {
+			r.naps, r.progress.disturbed = r.facts.Naps(), r.set.clock.Now()
+		}
 		if verdict = r.retry(out); round.Quiet {
 			verdict = verdict.And(r.runShortTimers(out))
 		}
@@ -161,7 +168,11 @@ func (s *Set) finish(it *item) {
 		}
 		record := r.recordOf(it)
 		record.Reconciles, record.Err, record.latest = record.Reconciles+1, a.err, now
-		if a.wrote.Load() {
+		wrote := false
+		for o := range a.written.Range {
+			wrote, r.reach[o.(diagnose.Object)] = true, true
+		}
+		if wrote {
 			record.writes++
 			r.activity.Writers++
 		}

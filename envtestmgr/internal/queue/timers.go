@@ -16,7 +16,7 @@ const maxBeats = 32
 // CatchUp tells the judge of timers what has been written since the round before.
 func (r *Run) CatchUp(ctx context.Context, h bridge.History) error {
 	writes := slices.DeleteFunc(slices.Clone(h.Writes), func(w bridge.Write) bool {
-		return w.Revision <= r.revision || w.Routine() || !r.Owns(w.Namespace)
+		return w.Revision <= r.revision || w.Routine() || !r.reaches(w)
 	})
 	r.revision = h.Revision
 	// One real change is enough to fire each timer again, so the rest need no look.
@@ -26,6 +26,15 @@ func (r *Run) CatchUp(ctx context.Context, h bridge.History) error {
 		r.judge.Note(w, onlyBeats)
 	}
 	return nil
+}
+
+// reaches reports whether a write may be a step of an item that the run covers. A scope's reconcilers also write outside it.
+func (r *Run) reaches(w bridge.Write) (reaches bool) {
+	o := diagnose.ObjectOf(w)
+	unnamed := o
+	unnamed.Name = ""
+	r.set.mu.Do(func() { reaches = r.Owns(w.Namespace) || r.reach[o] || r.reach[unnamed] })
+	return reaches
 }
 
 // runShortTimers needs the lock.
@@ -39,14 +48,14 @@ func (r *Run) runShortTimers(out *outbox) (verdict rounds.Verdict) {
 		record := r.recordOf(it)
 		decision := r.judge.Decide(timers.Timer{
 			Item: it.Item, Object: it.object, Length: it.delay.length, End: it.delay.end,
-			Events: it.events, Writes: record.writes, AllWrites: r.activity.Writers,
+			Events: it.events, Writes: record.writes, AllWrites: r.activity.Writers, Naps: r.naps,
 		}, &record.timer, &it.rhythm, s.clock.Now())
 		switch {
 		case decision.Fire:
 			r.activity.TimersFired++
 			s.endDelay(it, ByTimer, out)
 			verdict = verdict.And(rounds.Verdict{Again: true})
-		case decision.Loop != nil:
+		case decision.Loop != nil && (r.Mark == "" || !r.facts.IsOlder(it.object)):
 			loops = append(loops, decision.Loop)
 		case !decision.WaitUntil.IsZero():
 			verdict = verdict.And(rounds.Verdict{Again: true, NotBefore: decision.WaitUntil})

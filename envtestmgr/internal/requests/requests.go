@@ -45,7 +45,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		a = nil
 	}
 	if a != nil && !w.Routine() {
-		a.NoteWrite()
+		a.NoteWrite(diagnose.ObjectOf(w))
 	}
 	t.set.count(w, a)
 	t.set.Late.check(r.Context(), w)

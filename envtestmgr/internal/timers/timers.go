@@ -39,6 +39,8 @@ type Timer struct {
 	Events int
 	// Writes counts the item's reconciles that wrote through the manager, and AllWrites those of all items.
 	Writes, AllWrites int
+	// Naps counts the times that slow goroutines have ended.
+	Naps int
 }
 
 // Rhythm is what earlier Settles have learned of an item. It holds until the item's next event.
@@ -63,6 +65,7 @@ type Record struct {
 
 	events           int // as of the last verdict on whether it polls
 	polls, heartbeat bool
+	lastBeat         tally // as of the verdict that it is a heartbeat
 	loop             error
 }
 
@@ -87,7 +90,12 @@ func (j *Judge) Decide(t Timer, r *Record, rhythm *Rhythm, now time.Time) Decisi
 		*rhythm = Rhythm{events: t.Events}
 	}
 	writes := j.tally(t.Object)
-	if !j.goesOn(t, r, rhythm, writes, now) {
+	if r.hasNews(t, writes) {
+		r.heartbeat, r.beats, r.steps = false, 0, r.steps+1
+	} else if wasHeartbeat := r.heartbeat; !j.goesOn(t, r, rhythm, writes, now) {
+		if !wasHeartbeat {
+			r.lastBeat = writes
+		}
 		return Decision{Loop: r.loop}
 	}
 	if now.Before(r.waitUntil) {
@@ -98,6 +106,16 @@ func (j *Judge) Decide(t Timer, r *Record, rhythm *Rhythm, now time.Time) Decisi
 	}
 	r.fired, r.last, r.writes, r.waitUntil = now, t, writes, time.Time{}
 	return Decision{Fire: true}
+}
+
+// hasNews reports whether a poll or a heartbeat has yet to see something that came after its last run. One that
+// changes more than times heeds only objects that are written for the first time, or two would keep each other going.
+func (r *Record) hasNews(t Timer, writes tally) bool {
+	if !r.heartbeat {
+		return r.polls && t.Naps != r.last.Naps
+	}
+	return t.Naps != r.last.Naps || writes.firsts != r.lastBeat.firsts ||
+		r.beats > 0 && r.steps < heartbeatSteps && writes.changes != r.lastBeat.changes
 }
 
 // goesOn reports whether the timer is to be fired again. If not at once, it sets waitUntil.
