@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
@@ -32,6 +33,9 @@ type group struct {
 
 	mu       monitor.Monitor
 	managers []*Manager // those that Settle waits for
+
+	// former has the owners of the managers that have stopped. A pool of workers that one of them started may serve the next.
+	former sync.Map
 }
 
 // groupOf returns the group that gc's Settle runs.
@@ -101,6 +105,7 @@ func (g *group) enlist(m *Manager) {
 }
 
 func (g *group) dismiss(m *Manager) {
+	g.former.Store(m.owner, true)
 	g.update(func() { g.managers = without(g.managers, m) })
 }
 

@@ -32,6 +32,7 @@ type Manager struct {
 	namespaces []string // those that its cache keeps to, if it does
 
 	owner       goroutines.Owner
+	adoption    *goroutines.Adoption // nil if its setups run under its label
 	queues      *queue.Set
 	informers   *informer.Set
 	controllers *controllers.Set
@@ -47,6 +48,7 @@ type Manager struct {
 func New(gc *envtestgc.Sidecar, cfg *rest.Config, options manager.Options) (*Manager, error) {
 	m, err := newManager(context.Background(), gc, cfg, options)
 	if err == nil {
+		m.adoption = goroutines.BeginAdoption()
 		m.group.update(func() { m.group.enlist(m) })
 	}
 	return m, err
@@ -131,6 +133,9 @@ func (m *Manager) followCache(newCache cache.NewCacheFunc, hasOwnClient bool) ca
 func (m *Manager) Add(r manager.Runnable) error {
 	if err := m.checkCache(r); err != nil {
 		return err
+	}
+	if !m.hasBegun() {
+		m.adoption.Extend()
 	}
 	err := m.controllers.Add(r, m.Manager.Add)
 	if server, is := r.(webhook.Server); is && err == nil {

@@ -109,10 +109,15 @@ func (s *settlement) restless() (tallies []diagnose.Tally) {
 func (s *settlement) subject() goroutines.Subject {
 	subject := goroutines.Subject{Elsewhere: queue.IsReconciling}
 	managers := map[goroutines.Owner]*Manager{}
-	for _, seat := range s.seated() {
+	seats := s.seated()
+	for _, seat := range seats {
 		m := seat.manager
 		managers[m.owner], subject.Owners = m, append(subject.Owners, m.owner)
 		subject.AnyInformer = subject.AnyInformer || m.informers.HasTaps()
+	}
+	subject.Serves = func(g stacks.Goroutine) bool {
+		_, isFormer := s.group.former.Load(goroutines.OwnerOf(g))
+		return isFormer || slices.ContainsFunc(seats, func(seat *seat) bool { return seat.manager.adoption.Has(g) })
 	}
 	subject.Watching = func(g stacks.Goroutine) (bool, error) { return managers[goroutines.OwnerOf(g)].checkWatch(g) }
 	return subject

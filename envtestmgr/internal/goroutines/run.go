@@ -19,6 +19,8 @@ const (
 	// A goroutine that dozes is given up on after silentPatience with no write, or after
 	// rewritingPatience in which no object was written for the first time.
 	silentPatience, rewritingPatience = 2 * time.Second, 5 * time.Second
+	// One that is blocked is given blockedPatience in place of both, since it is more often a slow call that ends.
+	blockedPatience = 10 * time.Second
 	// dozeSlice is how long a round waits for such a goroutine, before it looks at the writes.
 	dozeSlice = 100 * time.Millisecond
 	// Nothing shows that a watch with a transport of its own has delivered. But the server sent it each
@@ -48,8 +50,9 @@ type Watcher struct {
 }
 
 type sleeper struct {
-	id    uint64
-	place string
+	id      uint64
+	place   string
+	blocked bool
 }
 
 // NewWatcher takes [Dump], and where to tell the user of a goroutine that it gives up on.
@@ -78,6 +81,8 @@ func (w *Watcher) freshDump() []stacks.Goroutine {
 // Subject is whose goroutines a run waits for.
 type Subject struct {
 	Owners []Owner
+	// Serves, if set, takes in other goroutines to which the owners may hand work.
+	Serves func(stacks.Goroutine) bool
 	// AnyInformer takes in the informers that have no owner, since one of them may be a manager's.
 	AnyInformer bool
 	// Elsewhere reports whether another participant waits for a goroutine.
@@ -160,7 +165,7 @@ func (r *Run) look() (busy string, works bool, err error) {
 					return "", false, err
 				}
 			}
-		} else if owner != "" || !helps(g, subject.AnyInformer) {
+		} else if serves := subject.Serves != nil && subject.Serves(g); !serves && (owner != "" || !helps(g, subject.AnyInformer)) {
 			continue
 		}
 		state := stateOf(g)
@@ -176,7 +181,7 @@ func (r *Run) look() (busy string, works bool, err error) {
 		if since[g.ID] = r.since[g.ID]; since[g.ID].IsZero() {
 			since[g.ID] = time.Now()
 		}
-		switch s := (sleeper{g.ID, g.Place()}); {
+		switch s := (sleeper{g.ID, g.Place(), state == blocked}); {
 		case state == working:
 			busy, works = s.place, true
 		case !w.givenUp[s] && w.places[s.place] < 2:
@@ -212,7 +217,11 @@ func (r *Run) Conclude(round rounds.Round) rounds.Verdict {
 	r.napping = len(r.dozing) > 0
 	for _, s := range r.dozing {
 		busyFor := now.Sub(r.since[s.id])
-		if min(busyFor, now.Sub(r.lastWrite)) >= silentPatience || min(busyFor, now.Sub(r.lastFirsts)) >= rewritingPatience {
+		silent, rewriting := silentPatience, rewritingPatience
+		if s.blocked {
+			silent, rewriting = blockedPatience, blockedPatience
+		}
+		if min(busyFor, now.Sub(r.lastWrite)) >= silent || min(busyFor, now.Sub(r.lastFirsts)) >= rewriting {
 			r.giveUp(s)
 		}
 	}
@@ -236,7 +245,11 @@ func (r *Run) giveUp(s sleeper) {
 		w.places[s.place]++
 	}
 	w.mu.Unlock()
+	what := "keeps sleeping"
+	if s.blocked {
+		what = "stays in a call"
+	}
 	if !warned {
-		w.warn(fmt.Sprintf("Settle no longer waits for the goroutine that keeps sleeping at %s: poll for what it does", s.place))
+		w.warn(fmt.Sprintf("Settle no longer waits for the goroutine that %s at %s: poll for what it does", what, s.place))
 	}
 }

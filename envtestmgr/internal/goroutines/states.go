@@ -14,6 +14,8 @@ const (
 	idle state = iota
 	// dozing will go on by itself, but may do so for ever: it sleeps, polls or waits for a lock.
 	dozing
+	// blocked waits for a child process or for a server that is not Kubernetes, as a plugin's host or a long poll does for ever.
+	blocked
 	// working is running, or waiting for the answer to a request.
 	working
 )
@@ -26,7 +28,7 @@ var (
 
 var (
 	// requesting are under way from a rate limiter's wait to the end of the answer, or to the start of a watch.
-	requesting = []string{"net/http.(*Client).do", "client-go/rest.(*Request).request", "client-go/rest.(*Request).Watch"}
+	requesting = []string{"client-go/rest.(*Request).request", "client-go/rest.(*Request).Watch"}
 	// polling wait in a select between two looks at a condition, or for their turn.
 	polling = []string{"util/wait.loopConditionUntilContext", "util/wait.waitForWithContext", "util/wait.ExponentialBackoffWithContext", "x/time/rate.(*Limiter).wait"}
 	// listening wait in a system call for the next signal or change of a file.
@@ -44,9 +46,14 @@ func stateOf(g stacks.Goroutine) state {
 		if holdsAny(g.Creator(), connections) {
 			return idle
 		}
+		if g.State == "syscall" {
+			return blocked
+		}
 		return working
 	case slices.ContainsFunc(requesting, g.Calls):
 		return working
+	case g.Calls("net/http.(*Client).do"):
+		return blocked
 	case isPausing, slices.ContainsFunc(polling, g.Calls) && holdsAny(g.Functions()[0], polling):
 		return dozing
 	}
@@ -54,8 +61,8 @@ func stateOf(g stacks.Goroutine) state {
 }
 
 var (
-	// helpers work for a manager even if the test's goroutine was the one to start them.
-	helpers = []string{"controller-runtime/pkg/internal/source.", "controller-runtime/pkg/source.", "client-go/tools/record.", "client-go/tools/events.", "pkg/watch.NewBroadcaster", "pkg/watch.NewLongQueueBroadcaster", ".SetupWithManager"}
+	// helpers work for a manager even if the test's goroutine was the one to start them. What time.AfterFunc calls inherits no label.
+	helpers = []string{"controller-runtime/pkg/internal/source.", "controller-runtime/pkg/source.", "client-go/tools/record.", "client-go/tools/events.", "pkg/watch.NewBroadcaster", "pkg/watch.NewLongQueueBroadcaster", ".SetupWithManager", "time.goFunc"}
 	// informing take a watch's events to an informer's handlers.
 	informing = []string{"client-go/tools/cache.", "apimachinery/pkg/watch.", "controller-runtime/pkg/cache/internal."}
 )

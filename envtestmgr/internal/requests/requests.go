@@ -4,13 +4,14 @@
 package requests
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
@@ -20,8 +21,9 @@ type Set struct {
 	// Late may be nil.
 	Late *Late
 
-	mu   sync.Mutex
-	runs []*Run
+	mu       monitor.Monitor
+	runs     []*Run
+	underWay []*bridge.Write // those that are no reconcile's
 }
 
 // Transport sees the writes that pass through it. Its requests must be to the sidecar's server.
@@ -35,21 +37,36 @@ type transport struct {
 }
 
 func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Method == http.MethodGet {
+		return t.next.RoundTrip(r)
+	}
+	w, a := writeOf(r.URL.Path), queue.AttemptIn(r.Context())
+	if (a == nil || a.Ended()) && !w.Routine() {
+		defer t.set.begin(&w)()
+	}
 	response, err := t.next.RoundTrip(r)
-	if r.Method == http.MethodGet || err == nil && response.StatusCode >= http.StatusMultipleChoices { // One that got no answer may have been made.
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices { // One that got no answer may have been made.
 		return response, err
 	}
-	w := writeOf(r.URL.Path)
-	a := queue.AttemptIn(r.Context())
 	if a != nil && a.Ended() {
 		a = nil
 	}
 	if a != nil && !w.Routine() {
 		a.NoteWrite(diagnose.ObjectOf(w))
 	}
-	t.set.count(w, a)
+	t.set.mu.Do(func() { t.set.count(w, a) })
 	t.set.Late.check(r.Context(), w)
 	return response, err
+}
+
+// begin has each Settle wait for a write, since the goroutine that makes it may have no label.
+func (s *Set) begin(w *bridge.Write) (end func()) {
+	s.mu.Do(func() { s.underWay = append(s.underWay, w) })
+	return func() {
+		s.mu.Update(func() {
+			s.underWay = slices.DeleteFunc(s.underWay, func(other *bridge.Write) bool { return other == w })
+		})
+	}
 }
 
 // writeOf reads /api/VERSION or /apis/GROUP/VERSION, and then [namespaces/NAMESPACE/]RESOURCE[/NAME[/SUBRESOURCE]].
@@ -71,9 +88,8 @@ func writeOf(path string) (w bridge.Write) {
 	return w
 }
 
+// count needs the lock.
 func (s *Set) count(w bridge.Write, by *queue.Attempt) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	for _, r := range s.runs {
 		switch {
 		case !r.extent.Owns(w.Namespace) || r.ignored[diagnose.ObjectOf(w)]:
@@ -101,29 +117,43 @@ type Run struct {
 // Join begins a run.
 func (s *Set) Join(x bridge.Extent) *Run {
 	r := &Run{set: s, extent: x, ignored: map[diagnose.Object]bool{}}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.runs = append(s.runs, r)
+	s.mu.Do(func() { s.runs = append(s.runs, r) })
 	return r
 }
 
 // Leave ends it.
 func (r *Run) Leave() {
-	r.set.mu.Lock()
-	defer r.set.mu.Unlock()
-	r.set.runs = slices.DeleteFunc(r.set.runs, func(other *Run) bool { return other == r })
+	r.set.mu.Do(func() { r.set.runs = slices.DeleteFunc(r.set.runs, func(other *Run) bool { return other == r }) })
 }
 
 // Ignore stops counting the writes of an object.
 func (r *Run) Ignore(o diagnose.Object) {
-	r.set.mu.Lock()
-	defer r.set.mu.Unlock()
-	r.ignored[o] = true
+	r.set.mu.Update(func() { r.ignored[o] = true })
+}
+
+// AwaitIdle waits until no write is under way.
+func (r *Run) AwaitIdle(ctx context.Context) error {
+	return r.set.mu.Await(ctx, r.unanswered)
+}
+
+// Conclude asks for another round if one has begun since.
+func (r *Run) Conclude(rounds.Round) (verdict rounds.Verdict) {
+	r.set.mu.Do(func() { verdict.Again = r.unanswered() != "" })
+	return verdict
+}
+
+// unanswered needs the lock.
+func (r *Run) unanswered() string {
+	for _, w := range r.set.underWay {
+		if r.extent.Owns(w.Namespace) && !r.ignored[diagnose.ObjectOf(*w)] {
+			return "a manager's client has had no answer to a write of " + w.GroupResource().String()
+		}
+	}
+	return ""
 }
 
 // Work counts the writes of handlers, of goroutines, and of a neighbour's reconciles.
-func (r *Run) Work() rounds.Work {
-	r.set.mu.Lock()
-	defer r.set.mu.Unlock()
-	return r.work
+func (r *Run) Work() (work rounds.Work) {
+	r.set.mu.Do(func() { work = r.work })
+	return work
 }
