@@ -13,7 +13,8 @@ import (
 
 // maxNudgedRounds is how many rounds in a row may be repeated for nudges alone.
 // Each has followed the goroutines one step further. After that, the nudges are a stranger's.
-const maxNudgedRounds = 12
+// A goroutine with a client of its own shows only by its writes, so rounds that have some get more.
+const maxNudgedRounds, maxNudgedRoundsWithWrites = 12, 64
 
 const stillWorking = "the managers keep finding work"
 
@@ -64,7 +65,7 @@ func (r Run) converge(ctx context.Context, revision *uint64) error {
 		round := Round{Quiet: !worked(), Writes: r.writesAfter(*revision, h)}
 		if !round.Quiet {
 			nudgedRounds = 0
-		} else if WorkOf(all).Nudges != before.Nudges && nudgedRounds < maxNudgedRounds {
+		} else if WorkOf(all).Nudges != before.Nudges && nudgedRounds < r.nudgeLimit(round) {
 			round.Quiet = false
 			nudgedRounds++
 		}
@@ -83,6 +84,13 @@ func (r Run) converge(ctx context.Context, revision *uint64) error {
 			}
 		}
 	}
+}
+
+func (r Run) nudgeLimit(round Round) int {
+	if slices.ContainsFunc(round.Writes, func(w bridge.Write) bool { return !w.Routine() && r.Extent.Owns(w.Namespace) }) {
+		return maxNudgedRoundsWithWrites
+	}
+	return maxNudgedRounds
 }
 
 // awaitIdle returns the participants, and their work as it was before each was seen idle.
