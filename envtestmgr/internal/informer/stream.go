@@ -68,12 +68,24 @@ func (st *stream) replace(v target.View, resourceVersion string) {
 // watchState is what belongs to one request for a watch.
 type watchState struct {
 	initial target.View // not nil while it is streaming a list
+	// A watch with no resource version streams one too, but marks no end. That comes
+	// when initial equals a list that was made after it began, or with a later event.
+	goal        target.View
+	goalVersion string
 }
 
 // take takes in an event, and reports whether it is to be passed on.
 func (st *stream) take(w *watchState, eventType watch.EventType, o metav1.Object) bool {
 	revision := bridge.RevisionOf(o.GetResourceVersion())
+	if w.goal != nil && revision > bridge.RevisionOf(w.goalVersion) {
+		st.reachGoal(w)
+	}
 	switch {
+	case w.goal != nil:
+		if w.initial.Apply(eventType, o); w.initial.SameAs(w.goal) {
+			st.reachGoal(w)
+		}
+		return true
 	case w.initial != nil:
 		w.initial.Apply(eventType, o)
 		if eventType == watch.Bookmark && o.GetAnnotations()[metav1.InitialEventsAnnotationKey] == "true" {
@@ -89,6 +101,11 @@ func (st *stream) take(w *watchState, eventType watch.EventType, o metav1.Object
 	}
 	st.completeUpTo = max(st.completeUpTo, revision)
 	return true
+}
+
+func (st *stream) reachGoal(w *watchState) {
+	st.replace(w.initial, w.goalVersion)
+	*w = watchState{}
 }
 
 func (st *stream) loseWatch() {

@@ -56,7 +56,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// tap follows a watch for as long as it lasts, if it begins where an informer's does: with a list, or after one.
+// tap follows a watch for as long as it lasts.
 func (st *stream) tap(ctx context.Context, response *http.Response, resourceVersion string, streamsList bool) {
 	s, state := st.set, &watchState{}
 	var listed target.View
@@ -65,7 +65,12 @@ func (st *stream) tap(ctx context.Context, response *http.Response, resourceVers
 	case streamsList:
 		state.initial = target.View{}
 	case revision == 0:
-		return
+		if state.goal, state.goalVersion, err = st.target.Latest(ctx, s.admin); err != nil {
+			return
+		}
+		if state.initial = (target.View{}); len(state.goal) == 0 {
+			listed, resourceVersion, state = state.goal, state.goalVersion, &watchState{}
+		}
 	default:
 		if listed, err = st.target.ViewAt(ctx, s.admin, revision); err != nil { // It has been compacted, or is an aggregated API's.
 			listed, err = st.target.ViewAt(ctx, s.admin, 0)

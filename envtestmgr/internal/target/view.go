@@ -60,10 +60,20 @@ func (t *Target) ViewAt(ctx context.Context, server metadata.Interface, revision
 	if revision > 0 {
 		options.ResourceVersion, options.ResourceVersionMatch = strconv.FormatUint(revision, 10), metav1.ResourceVersionMatchExact
 	}
+	v, _, err := t.list(ctx, server, options)
+	return v, err
+}
+
+// Latest asks the server for what t has now, and for the resource version of that.
+func (t *Target) Latest(ctx context.Context, server metadata.Interface) (View, string, error) {
+	return t.list(ctx, server, t.options(""))
+}
+
+func (t *Target) list(ctx context.Context, server metadata.Interface, options metav1.ListOptions) (View, string, error) {
 	list, err := server.Resource(t.Resource).Namespace(t.namespace).List(ctx, options)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	v := View{}
-	return v, v.AddList(list)
+	return v, list.ResourceVersion, v.AddList(list)
 }
