@@ -110,12 +110,12 @@ func (w *watchdog) checkLoops(ctx context.Context) error {
 // setHeartbeatsAside finds the objects that are written whatever the managers do, and so keep a
 // reconciler that only reads them busy. A reconciler may write with a client that is not seen,
 // so the test is whether the writes go on while none runs.
-func (w *watchdog) setHeartbeatsAside(ctx context.Context) {
+func (w *watchdog) setHeartbeatsAside(lasting context.Context) {
 	suspects := slices.DeleteFunc(w.unexplained.Rewritten(heartbeatWrites), func(c diagnose.Churn) bool { return w.tried[c.Object] })
 	if len(suspects) == 0 || w.vainFreezes == maxVainFreezes {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*maxFreeze)
+	ctx, cancel := context.WithTimeout(lasting, 2*maxFreeze)
 	defer cancel()
 	seats := w.seated()
 	for _, seat := range seats {
@@ -144,14 +144,16 @@ func (w *watchdog) setHeartbeatsAside(ctx context.Context) {
 	w.vainFreezes++
 	for _, c := range suspects {
 		w.tried[c.Object] = true
-		if !slices.ContainsFunc(meanwhile.Writes, func(write bridge.Write) bool { return diagnose.ObjectOf(write) == c.Object }) {
+		beats := slices.DeleteFunc(slices.Clone(meanwhile.Writes), func(write bridge.Write) bool { return diagnose.ObjectOf(write) != c.Object })
+		if len(beats) == 0 {
 			continue
 		}
+		pulse := diagnose.PulseOf(lasting, w.group.dynamic, beats)
 		w.vainFreezes = 0
 		w.loops.Ignore(c.Object)
 		w.requests.Ignore(c.Object)
 		for _, seat := range seats {
-			seat.informers.Defer(c.Object, meanwhile.Revision)
+			seat.informers.Defer(c.Object, meanwhile.Revision, pulse)
 		}
 	}
 }

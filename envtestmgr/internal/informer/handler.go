@@ -94,8 +94,8 @@ func (h *handler) offer(u update) {
 			if !r.extent.Covers(key.Namespace) || !isObject || h.informer.target == nil {
 				continue
 			}
-			after, defers := r.deferred[diagnose.Object{Resource: h.informer.target.Stored(), NamespacedName: key}]
-			if held = isResync || defers && bridge.RevisionOf(o.GetResourceVersion()) > after; !held {
+			d, defers := r.deferred[diagnose.Object{Resource: h.informer.target.Stored(), NamespacedName: key}]
+			if held = isResync || defers && bridge.RevisionOf(o.GetResourceVersion()) > d.after && d.pulse.Explains(u.before, u.after); !held {
 				break
 			}
 		}

@@ -174,7 +174,8 @@ func TestResyncsAndDeferredUpdatesComeAfterTheRun(t *testing.T) {
 		r.Expect(r.news()).To(ConsistOf("old@5"))
 
 		r.run = r.set.Join(bridge.Extent{})
-		r.run.Defer(diagnose.Object{Resource: schema.GroupResource{Resource: "secrets"}, NamespacedName: types.NamespacedName{Namespace: "town", Name: "old"}}, 11)
+		r.run.Defer(diagnose.Object{Resource: schema.GroupResource{Resource: "secrets"}, NamespacedName: types.NamespacedName{Namespace: "town", Name: "old"}}, 11,
+			diagnose.PulseOf(t.Context(), nil, nil))
 		for revision := range uint64(3) {
 			r.events.Modify(object("old", 11+revision))
 		}

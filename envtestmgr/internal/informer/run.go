@@ -20,12 +20,17 @@ type Run struct {
 
 	// These are under the set's lock.
 	work     rounds.Work
-	deferred map[diagnose.Object]uint64 // the revision after which each object's updates are held back
+	deferred map[diagnose.Object]deferral
+}
+
+type deferral struct {
+	after uint64
+	pulse diagnose.Pulse
 }
 
 // Join begins a run.
 func (s *Set) Join(x bridge.Extent) *Run {
-	r := &Run{set: s, extent: x, deferred: map[diagnose.Object]uint64{}}
+	r := &Run{set: s, extent: x, deferred: map[diagnose.Object]deferral{}}
 	s.mu.Do(func() { s.runs = append(s.runs, r) })
 	s.flush() // This run may need what another has held back.
 	return r
@@ -37,9 +42,9 @@ func (r *Run) Leave() {
 	r.set.flush()
 }
 
-// Defer holds back the updates of an object that come after a revision, for the rest of the run.
-func (r *Run) Defer(o diagnose.Object, after uint64) {
-	r.set.mu.Do(func() { r.deferred[o] = after })
+// Defer holds back the beats of an object that come after a revision, for the rest of the run. Any other change is passed on.
+func (r *Run) Defer(o diagnose.Object, after uint64, pulse diagnose.Pulse) {
+	r.set.mu.Do(func() { r.deferred[o] = deferral{after, pulse} })
 }
 
 // AwaitIdle waits until each informer is filled, and has its watch.
