@@ -79,6 +79,7 @@ func TestAGoroutineIsWaitedForAccordingToWhatItDoes(t *testing.T) {
 		goroutine(5, "1", "sync.Mutex.Lock", "sync.(*Mutex).Lock", "shop.Open"):                                 aWhile,
 		goroutine(5, "1", "select", "k8s.io/apimachinery/pkg/util/wait.loopConditionUntilContext", "shop.Open"): aWhile,
 		goroutine(5, "1", "running", "shop.Reconcile", "shop.Open"):                                             never,
+		goroutine(5, "", "running", "time.Now", "time.goFunc"):                                                  forEver,
 		goroutine(5, "2", "running", "time.Now", "shop.Open"):                                                   never,
 		goroutine(5, "", "running", "time.Now", "shop.Open"):                                                    never,
 		goroutine(5, "", "running", "time.Now", "shop.(*Shops).SetupWithManager"):                               forEver,

@@ -61,8 +61,10 @@ func stateOf(g stacks.Goroutine) state {
 }
 
 var (
-	// helpers work for a manager even if the test's goroutine was the one to start them. What time.AfterFunc calls inherits no label.
-	helpers = []string{"controller-runtime/pkg/internal/source.", "controller-runtime/pkg/source.", "client-go/tools/record.", "client-go/tools/events.", "pkg/watch.NewBroadcaster", "pkg/watch.NewLongQueueBroadcaster", ".SetupWithManager", "time.goFunc"}
+	// helpers work for a manager even if the test's goroutine was the one to start them.
+	helpers = []string{"controller-runtime/pkg/internal/source.", "controller-runtime/pkg/source.", "client-go/tools/record.", "client-go/tools/events.", "pkg/watch.NewBroadcaster", "pkg/watch.NewLongQueueBroadcaster", ".SetupWithManager"}
+	// housekeeping set timers all the time, for every client and manager of the process.
+	housekeeping = []string{"context.", "net/http.", "net/http/", "net.", "golang.org/x/net/", "github.com/envtest-gc/envtest-gc/envtestmgr/internal/"}
 	// informing take a watch's events to an informer's handlers.
 	informing = []string{"client-go/tools/cache.", "apimachinery/pkg/watch.", "controller-runtime/pkg/cache/internal."}
 )
@@ -70,6 +72,10 @@ var (
 // helps reports whether a goroutine with no owner may be working for a manager all the same.
 func helps(g stacks.Goroutine, anyInformer bool) bool {
 	creator := g.Creator()
+	if creator == "time.goFunc" { // What time.AfterFunc calls inherits no label.
+		calls := g.Functions()
+		return len(calls) > 0 && !slices.ContainsFunc(housekeeping, func(name string) bool { return strings.HasPrefix(calls[len(calls)-1], name) })
+	}
 	return holdsAny(creator, helpers) || anyInformer && (holdsAny(creator, informing) || slices.ContainsFunc(informing, g.Calls))
 }
 

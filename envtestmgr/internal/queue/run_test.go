@@ -26,6 +26,7 @@ type rig struct {
 	workQueue
 	set        *queue.Set
 	reconciles atomic.Int32
+	sidecar    rounds.Sidecar
 }
 
 func withRig(t *testing.T, do func(request string) (time.Duration, error), test func(*rig)) {
@@ -34,7 +35,7 @@ func withRig(t *testing.T, do func(request string) (time.Duration, error), test 
 
 func withLimiter(t *testing.T, limiter workqueue.TypedRateLimiter[string], do func(request string) (time.Duration, error), test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{WithT: NewWithT(t), set: queue.NewSet(clock.RealClock{}, &timers.Polls{})}
+		r := &rig{WithT: NewWithT(t), set: queue.NewSet(clock.RealClock{}, &timers.Polls{}), sidecar: silentSidecar{}}
 		q := queue.New(r.set, queue.Controller{Name: "shops"}, describe)
 		r.workQueue = q.Wrap(newReal(false, limiter), limiter)
 		for range 2 {
@@ -75,13 +76,38 @@ func (silentSidecar) WritesSince(context.Context, uint64) (bridge.History, error
 func (r *rig) settle(request bridge.Request) error {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	defer cancel()
-	run := r.set.Join(request, queue.Facts{IsOlder: func(o types.NamespacedName) bool { return o.Name == "older" }})
+	run := r.set.Join(request, queue.Facts{
+		IsOlder: func(o types.NamespacedName) bool { return o.Name == "older" },
+		IsBeat:  func(context.Context, bridge.Write) bool { return false },
+	})
 	defer run.Leave()
 	_, err := rounds.Run{
-		Sidecar: silentSidecar{}, Extent: request.Extent, Behind: func() uint64 { return bridge.Never },
+		Sidecar: r.sidecar, Extent: request.Extent, Behind: func() uint64 { return bridge.Never },
 		Participants: func() []rounds.Participant { return []rounds.Participant{run} }, Watchdog: func(context.Context) error { return nil },
 	}.Settle(ctx)
 	return err
+}
+
+// rewritingSidecar has one object written in each round.
+type rewritingSidecar struct {
+	silentSidecar
+	revision uint64
+}
+
+func (s *rewritingSidecar) SettleSidecarSince(context.Context, bridge.Extent, uint64) (bridge.History, error) {
+	s.revision++
+	return bridge.History{Revision: s.revision, Writes: []bridge.Write{{Revision: s.revision, Name: "count"}}}, nil
+}
+
+func TestAScopeIsNotFailedByTheLoopOfAnOlderObject(t *testing.T) {
+	for name, want := range map[string]OmegaMatcher{"older": Succeed(), "shop": MatchError(ContainSubstring("never comes to rest"))} {
+		withRig(t, func(string) (time.Duration, error) { return time.Millisecond, nil }, func(r *rig) {
+			r.sidecar = &rewritingSidecar{}
+			r.Add(name)
+
+			r.Expect(r.settle(bridge.Request{Extent: bridge.Extent{Mark: "1"}})).To(want)
+		})
+	}
 }
 
 var errClosed = errors.New("closed")

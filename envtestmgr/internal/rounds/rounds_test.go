@@ -88,7 +88,7 @@ func TestRoundsGoOnUntilOnePassesWithNoWork(t *testing.T) {
 }
 
 func TestNudgesCallForRoundsButCannotStarveASettle(t *testing.T) {
-	for nudged, want := range map[int]int{0: 1, 3: 4, 1000: 13} {
+	for nudged, want := range map[int]int{0: 1, 3: 4, 1000: 65} {
 		g, w := NewWithT(t), &world{}
 		w.onCatchUp = func(round int) { w.work.Nudges = uint64(min(round, nudged)) }
 

@@ -90,13 +90,14 @@ func (j *Judge) Decide(t Timer, r *Record, rhythm *Rhythm, now time.Time) Decisi
 		*rhythm = Rhythm{events: t.Events}
 	}
 	writes := j.tally(t.Object)
-	if r.hasNews(t, writes) {
-		r.heartbeat, r.beats, r.steps = false, 0, r.steps+1
-	} else if wasHeartbeat := r.heartbeat; !j.goesOn(t, r, rhythm, writes, now) {
+	if wasHeartbeat := r.heartbeat; !j.goesOn(t, r, rhythm, writes, now) {
 		if !wasHeartbeat {
 			r.lastBeat = writes
 		}
-		return Decision{Loop: r.loop}
+		if !r.hasNews(t, writes) {
+			return Decision{Loop: r.loop}
+		}
+		r.heartbeat, r.beats, r.steps = false, 0, r.steps+1
 	}
 	if now.Before(r.waitUntil) {
 		return Decision{WaitUntil: r.waitUntil}
