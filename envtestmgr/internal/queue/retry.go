@@ -12,6 +12,8 @@ import (
 const (
 	// failurePatience is how long an item must fail, with nothing changing, to be a finding.
 	failurePatience = 2 * time.Second
+	// On a busy machine that time may hold very few tries, so it also takes fewTries, unless it has lasted slowPatience.
+	fewTries, slowPatience = 8, 10 * time.Second
 	// The first quickTries of a streak follow each other at once, and the rest after retryPause.
 	quickTries, retryPause = 20, 100 * time.Millisecond
 	// toleratedTries bounds the tries of an expected failure that writes each time.
@@ -158,7 +160,8 @@ func (r *Run) assess(it *item) (done bool, failure error) {
 		return true, fmt.Errorf("%s waits to be requeued", it.Item)
 	case r.BeforePoll:
 		return true, fmt.Errorf("%s waits to be retried: %w", it.Item, streak.err)
-	case !r.isCurrent(it) || streak.lastBegan.Sub(latest(streak.since, r.progress.last(it, r.Extent))) < failurePatience:
+	case !r.isCurrent(it) || streak.lastBegan.Sub(latest(streak.since, r.progress.last(it, r.Extent))) < failurePatience,
+		streak.tries < fewTries && streak.lastEnded.Sub(streak.since) < slowPatience:
 		return false, nil
 	case streak.err == nil:
 		return true, fmt.Errorf("%s keeps asking to be requeued, and changes nothing: return RequeueAfter to wait for something", it.Item)
