@@ -11,7 +11,6 @@ import (
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
@@ -25,13 +24,13 @@ import (
 func TestAScopeFollowsStepsThatWriteOutsideIt(t *testing.T) {
 	const steps = 6
 	f := parallel(t)
-	m := f.manager()
+	m, elsewhere := f.manager(), newFixture(t).namespace
 	var done atomic.Int32
-	f.control(m, "roles", func(ctx context.Context, _ *corev1.ConfigMap) (reconcile.Result, error) {
+	f.control(m, "copies", func(ctx context.Context, _ *corev1.ConfigMap) (reconcile.Result, error) {
 		if done.Load() == steps {
 			return reconcile.Result{}, nil
 		}
-		err := m.GetClient().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{GenerateName: f.namespace}})
+		err := m.GetClient().Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: elsewhere, GenerateName: "copy-"}})
 		done.Add(1)
 		return reconcile.Result{RequeueAfter: time.Second}, err
 	})

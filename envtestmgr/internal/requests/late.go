@@ -30,6 +30,12 @@ type rest struct {
 	revision, causes uint64
 }
 
+// mayCause leaves out a neighbour's Namespace, of which parallel tests make one each.
+func (r *rest) mayCause(w bridge.Write) bool {
+	isNamespace := w.Group == "" && w.Resource == "namespaces"
+	return !w.Routine() && r.Covers(w.Namespace) && (!isNamespace || r.Owns(w.Name))
+}
+
 func namespacesOf(x bridge.Extent) []string {
 	if x.Whole() {
 		return []string{""}
@@ -84,7 +90,7 @@ func (l *Late) check(ctx context.Context, w bridge.Write) {
 		return
 	}
 	h, err := l.WritesSince(ctx, r.revision)
-	first := slices.IndexFunc(h.Writes, func(other bridge.Write) bool { return !other.Routine() && r.Covers(other.Namespace) })
+	first := slices.IndexFunc(h.Writes, r.mayCause)
 	if err != nil || first < 0 { // It changed nothing.
 		return
 	}
