@@ -39,6 +39,7 @@ integration: build ## Run the integration tests alone, on the server in KUBEBUIL
 
 stress: ## Run the races, the random graphs and scripts, the CRD churn and the parallel suites at full size
 	@$(MAKE) integration TEST_FLAGS="-long -v -run='Races|RandomGraph|RandomScopes|RandomCascades|ComesAndGoes|SideBySide|WithoutContainers'"
+	@$(WITH_ASSETS) go -C test $(GO_TEST) ./delivery -run=WarmCluster -seed=$(SEED) -rounds=200
 	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) -timeout=3h -run=RandomScript -seed=$(SEED) -settles=20000
 
 compare: build ## Apply random scripts to a real kube-controller-manager and a real kube-scheduler too, and compare
