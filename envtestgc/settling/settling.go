@@ -36,7 +36,8 @@ const patience = 5 * time.Second
 //
 // A state that comes and goes has gone by the first look, so each failure names [Off].
 //
-// This Settle cuts short only the first 75 ms of a failing reconciler's back-off.
+// This Settle cuts short only the first 75 ms of a failing reconciler's back-off,
+// or a first one of about a second that follows a conflict.
 // An Eventually inside a polled function does not settle, since that would
 // spend the outer one's time.
 //

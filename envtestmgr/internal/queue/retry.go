@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
@@ -20,7 +22,7 @@ const (
 	toleratedTries = 3
 	// negligibleBackoff is as much of an item's back-offs as no poll could rely on: the default 5, 10, 20 and 40 ms.
 	negligibleBackoff = 75 * time.Millisecond
-	// Nor does a poll rely on a first back-off of up to firstBackoff, which mostly follows a conflict. Many limiters begin at a second.
+	// Nor does a poll rely on a first back-off of up to firstBackoff after a conflict or a plain requeue. Many limiters begin at a second.
 	firstBackoff = 1500 * time.Millisecond
 )
 
@@ -42,6 +44,12 @@ func (s *streak) after(a *Attempt, now time.Time) *streak {
 	}
 	s.tries, s.lastBegan, s.lastEnded, s.err = s.tries+1, a.Began, now, a.err
 	return s
+}
+
+// mayPassAtOnce reports whether there has been one try, which ended as a lost race does. To hurry after any
+// error would cost a second each time that a reconciler fails for good, and declines to run twice in one.
+func (s *streak) mayPassAtOnce() bool {
+	return s.tries == 1 && (s.err == nil || apierrors.IsConflict(s.err))
 }
 
 // backoffs are an item's since its rate limiter last forgot it.
@@ -152,7 +160,7 @@ func (r *Run) assess(it *item) (done bool, failure error) {
 	switch {
 	case r.BeforePoll && it.backoffs.sum <= negligibleBackoff && hurried < quickTries: // A limiter may give no delay at all.
 		return false, nil
-	case r.BeforePoll && streak.tries == 1 && hurried < quickTries && (it.delay == nil || it.delay.end.Sub(streak.lastEnded) <= firstBackoff):
+	case r.BeforePoll && streak.mayPassAtOnce() && hurried < quickTries && (it.delay == nil || it.delay.end.Sub(streak.lastEnded) <= firstBackoff):
 		return false, nil
 	case r.set.tolerates(streak.err):
 		return r.BeforePoll || r.isCurrent(it) || hurried >= toleratedTries, nil

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/utils/clock"
@@ -206,14 +208,20 @@ func TestBeforeAPollALongBackoffCostsNoWaitAndShortTimersRun(t *testing.T) {
 	})
 }
 
-func TestBeforeAPollOnlyAShortFirstBackoffIsCutShort(t *testing.T) {
-	for first, tries := range map[time.Duration]int{time.Second: 2, time.Minute: 1} {
-		withLimiter(t, workqueue.NewTypedItemExponentialFailureRateLimiter[string](first, time.Hour), failing, func(r *rig) {
+func TestBeforeAPollOnlyAShortFirstBackoffAfterAConflictIsCutShort(t *testing.T) {
+	conflict := apierrors.NewConflict(schema.GroupResource{Resource: "shops"}, "shop", errClosed)
+	for _, c := range []struct {
+		err   error
+		first time.Duration
+		tries int
+	}{{conflict, time.Second, 2}, {conflict, time.Minute, 1}, {errClosed, time.Second, 1}} {
+		fail := func(string) (time.Duration, error) { return 0, c.err }
+		withLimiter(t, workqueue.NewTypedItemExponentialFailureRateLimiter[string](c.first, time.Hour), fail, func(r *rig) {
 			r.Add("shop")
 
 			for range 2 {
-				r.Expect(r.settle(bridge.Request{BeforePoll: true})).To(MatchError(errClosed))
-				r.Expect(r.reconciles.Load()).To(BeEquivalentTo(tries))
+				r.Expect(r.settle(bridge.Request{BeforePoll: true})).To(MatchError(c.err))
+				r.Expect(r.reconciles.Load()).To(BeEquivalentTo(c.tries))
 			}
 		})
 	}
