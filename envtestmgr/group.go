@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/metadata"
@@ -30,6 +31,7 @@ type group struct {
 
 	requests requests.Set
 	polls    timers.Polls
+	lastRest atomic.Pointer[restingPoint] // nil once another Settle has begun
 
 	mu       monitor.Monitor
 	managers []*Manager // those that Settle waits for

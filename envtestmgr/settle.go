@@ -28,6 +28,9 @@ type settlement struct {
 	seats map[*Manager]*seat
 }
 
+// restingPoint is where a Settle of the whole cluster has succeeded.
+type restingPoint struct{ revision, causes uint64 }
+
 // Settle stands in for the sidecar's.
 func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 	ctx, cancel := withDefaultTimeout(ctx)
@@ -39,12 +42,18 @@ func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 	s := &settlement{Request: request, group: g, caller: goroutines.OwnerOf(stacks.Current()), requests: g.requests.Join(request.Extent), seats: map[*Manager]*seat{}}
 	s.goroutines = g.goroutines.Join(request.Extent, s.subject)
 	defer s.leave()
+	if last := g.lastRest.Swap(nil); request.BeforePoll && last != nil && last.causes == g.causes() {
+		s.goroutines.PresumeIdleAt(last.revision)
+	}
 
 	run := rounds.Run{Sidecar: g.link, Extent: request.Extent, Participants: s.participants, Behind: s.behind, Watchdog: newWatchdog(s).check}
 	revision, err := run.Settle(ctx)
 	switch {
 	case err == nil:
 		g.requests.Late.Settled(request.Extent, revision) // Before leave ends the timers that are due.
+		if request.Whole() {
+			g.lastRest.Store(&restingPoint{revision, g.causes()})
+		}
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("%w%s", err, diagnose.Busiest(s.restless()))
 	}

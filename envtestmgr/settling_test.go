@@ -51,3 +51,26 @@ func TestANestedEventuallyDoesNotSpendTheOuterOnesTime(t *testing.T) {
 		return looks
 	}, 5*time.Second).Should(Equal(4))
 }
+
+func TestASettlingEventuallyWaitsForAGoroutineThatBeganAfterTheLastSettle(t *testing.T) {
+	f := newFixture(t)
+	m, began, done := f.manager(), make(chan struct{}, 1), make(chan struct{}, 1)
+	f.control(m, "errand", func(context.Context, *corev1.ConfigMap) (reconcile.Result, error) {
+		go func() {
+			began <- struct{}{}
+			time.Sleep(300 * time.Millisecond)
+			done <- struct{}{}
+		}()
+		return reconcile.Result{RequeueAfter: time.Hour}, nil
+	})
+	f.start(m)
+	g := settling.Gomega(f.WithT, gc)
+
+	for _, cause := range []func(){func() { f.configMap("shop") }, m.FireTimers} {
+		f.settle()
+		cause()
+		f.Eventually(began, time.Minute).Should(Receive()) // The reconcile is over, so only the goroutine is left to see.
+
+		g.Eventually(done).WithTimeout(0).Should(Receive())
+	}
+}

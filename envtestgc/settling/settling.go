@@ -38,6 +38,8 @@ const patience = 5 * time.Second
 //
 // This Settle cuts short only the first 75 ms of a failing reconciler's back-off,
 // or a first one of about a second that follows a conflict.
+// If nothing was written since the last Settle, it leaves the managers' other
+// goroutines to the poll, since to look at them takes milliseconds.
 // An Eventually inside a polled function does not settle, since that would
 // spend the outer one's time.
 //

@@ -108,6 +108,7 @@ type Run struct {
 	graces, naps          int
 	napping               bool            // some dozed at the end of the last round
 	counted               map[string]bool // the places that this run has given up on
+	presumption           *presumption    // nil from the second round on
 }
 
 // Join begins a run.
@@ -118,6 +119,9 @@ func (w *Watcher) Join(x bridge.Extent, subject func() Subject) *Run {
 // AwaitIdle waits for a dump in which none works. If some still doze after a
 // while it returns all the same, and [Run.Conclude] asks for another round.
 func (r *Run) AwaitIdle(ctx context.Context) error {
+	if r.presumption != nil {
+		return nil
+	}
 	began := time.Now()
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		looked := time.Now()
@@ -206,6 +210,10 @@ func (w *Watcher) forgive(id uint64) {
 
 // Conclude asks for another round while some goroutine dozes, and gives up on one that does not stop.
 func (r *Run) Conclude(round rounds.Round) rounds.Verdict {
+	if p := r.presumption; p != nil {
+		r.presumption = nil
+		return rounds.Verdict{Again: p.refuted}
+	}
 	now := time.Now()
 	for _, w := range round.Writes {
 		if o := diagnose.ObjectOf(w); !w.Routine() && r.extent.Owns(w.Namespace) {

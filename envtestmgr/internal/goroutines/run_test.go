@@ -133,3 +133,23 @@ func TestRealGoroutinesInheritTheirOwner(t *testing.T) {
 	gate.Unlock()
 	g.Expect(run.ComesToRest(t.Context())).To(BeTrue())
 }
+
+func TestAPresumptionSparesTheDumpOnlyIfNothingWasWrittenOrDone(t *testing.T) {
+	for _, c := range []struct {
+		revision uint64
+		quiet    bool
+		dumps    int
+	}{{7, true, 0}, {8, true, 1}, {7, false, 1}} {
+		g, dumps := NewWithT(t), 0
+		run := goroutines.NewWatcher(func() []stacks.Goroutine { dumps++; return nil }, nil).Join(bridge.Extent{}, subjectOf("1"))
+		run.PresumeIdleAt(7)
+
+		for again, quiet := true, c.quiet; again; quiet = true {
+			g.Expect(run.AwaitIdle(t.Context())).To(Succeed())
+			g.Expect(run.CatchUp(t.Context(), bridge.History{Revision: c.revision})).To(Succeed())
+			again = run.Conclude(rounds.Round{Quiet: quiet}).Again || !quiet
+		}
+
+		g.Expect(dumps).To(Equal(c.dumps), "%+v", c)
+	}
+}
