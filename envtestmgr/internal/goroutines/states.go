@@ -35,6 +35,10 @@ var (
 	listening = []string{"os/signal.signal_recv", "fsnotify."}
 	// connections start the goroutines of an HTTP client, which work for one that is requesting.
 	connections = []string{"net/http.(*Transport)", "net/http.(*http2Transport)", "net/http.(*http2ClientConn)", "golang.org/x/net/http2.(*Transport)", "golang.org/x/net/http2.(*ClientConn)"}
+	// receiving read an answer's body, which comes after Client.Do has returned, or a child's output, which comes before Wait is called.
+	receiving = []string{"net/http.(*bodyEOFSignal).Read", "net/http.http2transportResponseBody.Read", "x/net/http2.transportResponseBody.Read", "os.(*File).Read"}
+	// subscribed read what has no end, or copy for a goroutine that is itself seen to wait for the child.
+	subscribed = []string{"apimachinery/pkg/watch.", "envtestmgr/internal/watchtap.", "fsnotify.", "os/exec."}
 )
 
 func stateOf(g stacks.Goroutine) state {
@@ -53,6 +57,8 @@ func stateOf(g stacks.Goroutine) state {
 	case slices.ContainsFunc(requesting, g.Calls):
 		return working
 	case g.Calls("net/http.(*Client).do"):
+		return blocked
+	case slices.ContainsFunc(receiving, g.Calls) && !slices.ContainsFunc(subscribed, g.Calls):
 		return blocked
 	case isPausing, slices.ContainsFunc(polling, g.Calls) && holdsAny(g.Functions()[0], polling):
 		return dozing
