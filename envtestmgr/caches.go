@@ -21,7 +21,7 @@ func (m *Manager) followRequests(cfg *rest.Config) (*rest.Config, error) {
 	}
 	cfg = rest.CopyConfig(cfg)
 	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return &transport{host: server.Host, followed: m.group.requests.Transport(m.informers.Transport(next)), next: next}
+		return &transport{host: server.Host, followed: m.group.requests.Transport(m.log.Transport(m.informers.Transport(next))), next: next}
 	})
 	return cfg, nil
 }

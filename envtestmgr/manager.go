@@ -18,6 +18,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace"
 )
 
 // setupTimeout bounds the requests of New and Add, which take no context.
@@ -36,6 +37,7 @@ type Manager struct {
 	queues      *queue.Set
 	informers   *informer.Set
 	controllers *controllers.Set
+	log         trace.Log
 
 	life
 }
@@ -73,6 +75,7 @@ func newManager(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, op
 	m.informers = informer.NewSet(g.metadata, informer.Labels{
 		Handler: m.owner.Context(context.Background()), Plumbing: goroutines.Plumbing.Context(context.Background()),
 	})
+	m.queues.Log, m.informers.Log = &m.log, &m.log
 	m.controllers = controllers.NewSet(m.running, m.queues, m.informers)
 
 	if cfg, err = m.followRequests(cfg); err != nil {

@@ -47,6 +47,7 @@ func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 	}
 
 	run := rounds.Run{Sidecar: g.link, Extent: request.Extent, Participants: s.participants, Behind: s.behind, Watchdog: newWatchdog(s).check}
+	explain := s.traceIfSlow()
 	revision, err := run.Settle(ctx)
 	switch {
 	case err == nil:
@@ -55,9 +56,9 @@ func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 			g.lastRest.Store(&restingPoint{revision, g.causes()})
 		}
 	case errors.Is(err, context.DeadlineExceeded):
-		return fmt.Errorf("%w%s", err, diagnose.Busiest(s.restless()))
+		err = fmt.Errorf("%w%s", err, diagnose.Busiest(s.restless()))
 	}
-	return err
+	return explain(err)
 }
 
 func withDefaultTimeout(ctx context.Context) (context.Context, context.CancelFunc) {

@@ -57,4 +57,5 @@ var _ interface {
 var _ interface {
 	manager.Manager
 	FireTimers()
+	Trace() *envtestmgr.Trace
 } = (*envtestmgr.Manager)(nil)

@@ -29,6 +29,9 @@ func (s *Set) Observe(inner cache.Cache) *Cache {
 	return &Cache{inner, s}
 }
 
+// Informers is how the audit reaches a manager's, which has no method for that.
+func (c *Cache) Informers() *informer.Set { return c.set.informers }
+
 // Get is the cache's.
 func (c *Cache) Get(ctx context.Context, key client.ObjectKey, obj client.Object, options ...client.GetOption) error {
 	c.checkReader(ctx, obj)

@@ -66,7 +66,8 @@ type feed struct {
 	watchState
 	out             chan<- watch.Event
 	watcher         *watch.ProxyWatcher
-	resourceVersion string // of the last event that was passed on
+	resourceVersion string        // of the last event that was passed on
+	late            []watch.Event // those that a lag keeps back
 }
 
 func (f *feed) run(events <-chan watch.Event) {
@@ -77,10 +78,11 @@ func (f *feed) run(events <-chan watch.Event) {
 			return
 		case event, open := <-events:
 			if !open {
+				f.sendAll(f.late)
 				f.set.mu.Do(f.loseWatch)
 				return
 			}
-			if f.receive(event) && !f.send(event) || event.Type == watch.Error {
+			if f.receive(event) && !f.pass(event) || event.Type == watch.Error {
 				return
 			}
 		}
@@ -90,7 +92,11 @@ func (f *feed) run(events <-chan watch.Event) {
 // sendMarker follows any news with a marker, and reports whether the watch goes on.
 func (f *feed) sendMarker() bool {
 	var news, last uint64
-	f.set.mu.Do(func() { news, last = f.news, f.lastMarker })
+	var due []watch.Event
+	f.set.mu.Do(func() { news, last, due = f.news, f.lastMarker, f.takeDue() })
+	if !f.sendAll(due) {
+		return false
+	}
 	// A marker in every watch would keep the reflector from backing off from empty ones.
 	if news == last || f.initial != nil {
 		return true

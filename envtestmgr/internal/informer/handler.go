@@ -42,6 +42,13 @@ type handler struct {
 
 type update struct{ before, after any }
 
+func (u update) String() string {
+	if u.before == u.after {
+		return "resynced"
+	}
+	return "changed"
+}
+
 func keyOfEvent(obj any) types.NamespacedName {
 	name, _ := toolscache.DeletionHandlingObjectToName(obj) // With no namespace, it concerns every run.
 	return name.AsNamespacedName()
@@ -50,7 +57,11 @@ func keyOfEvent(obj any) types.NamespacedName {
 func (h *handler) OnAdd(obj any, isInInitialList bool) {
 	h.calling.Lock()
 	defer h.calling.Unlock()
-	h.tell(obj, func() { h.inner.OnAdd(obj, isInInitialList) })
+	what := "created"
+	if isInInitialList {
+		what = "listed"
+	}
+	h.tell(obj, what, func() { h.inner.OnAdd(obj, isInInitialList) })
 }
 
 func (h *handler) OnUpdate(before, after any) {
@@ -70,9 +81,9 @@ func (h *handler) OnDelete(obj any) {
 	h.calling.Lock()
 	defer h.calling.Unlock()
 	if u, has := h.takeDeferred(keyOfEvent(obj)); has {
-		h.tell(obj, func() { h.inner.OnUpdate(u.before, u.after) })
+		h.tell(obj, u.String(), func() { h.inner.OnUpdate(u.before, u.after) })
 	}
-	h.tell(obj, func() { h.inner.OnDelete(obj) })
+	h.tell(obj, "deleted", func() { h.inner.OnDelete(obj) })
 }
 
 func (h *handler) takeDeferred(key types.NamespacedName) (u update, has bool) {
@@ -106,12 +117,12 @@ func (h *handler) offer(u update) {
 		}
 	})
 	if !held {
-		h.tell(u.after, func() { h.inner.OnUpdate(u.before, u.after) })
+		h.tell(u.after, u.String(), func() { h.inner.OnUpdate(u.before, u.after) })
 	}
 }
 
 // tell counts a call when it ends, by when it has woken whatever it wakes.
-func (h *handler) tell(obj any, call func()) {
+func (h *handler) tell(obj any, what string, call func()) {
 	if h.role == probe {
 		return
 	}
@@ -123,7 +134,17 @@ func (h *handler) tell(obj any, call func()) {
 		work = rounds.Work{Nudges: 1}
 	}
 	defer s.mu.Do(func() { s.count(keyOfEvent(obj).Namespace, work) })
-	call()
+	s.Log.Handle(func() string { return h.describe(obj, what) }, call)
+}
+
+func (h *handler) describe(obj any, what string) string {
+	resource := h.informer.name
+	h.informer.set.mu.Do(func() {
+		if h.informer.target != nil {
+			resource = h.informer.target.Resource.Resource
+		}
+	})
+	return resource + " " + diagnose.Name(keyOfEvent(obj)) + " " + what
 }
 
 // flush offers each deferred update again, in the background.

@@ -18,6 +18,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace"
 )
 
 // Labels say, by pprof labels, whose goroutines are whose.
@@ -28,12 +29,16 @@ type Labels struct {
 
 // Set is the watches of one manager.
 type Set struct {
+	// Log may be set before the first informer is made.
+	Log *trace.Log
+
 	admin  metadata.Interface // for our own requests
 	labels Labels
 
 	mu         monitor.Monitor
 	streams    []*stream
 	runs       []*Run
+	lags       []*lag
 	used       bool
 	tappers    map[uint64]bool // the goroutines whose watches have been tapped
 	resyncs    uint64

@@ -12,6 +12,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace"
 )
 
 // Attempt is one reconcile. Its context carries it, so that its requests can be told from others.
@@ -22,6 +23,7 @@ type Attempt struct {
 	Cause  Cause
 	Began  time.Time
 
+	event   string   // as its item had it
 	written sync.Map // by diagnose.Object
 	ended   atomic.Bool
 	// These are under the set's lock.
@@ -43,6 +45,18 @@ func (a *Attempt) NoteWrite(o diagnose.Object) { a.written.Store(o, true) }
 // Ended reports whether Reconcile has returned. Its goroutines may go on.
 func (a *Attempt) Ended() bool { return a.ended.Load() }
 
+func (a *Attempt) setOffBy() string {
+	switch {
+	case a.event != "":
+		return a.event
+	case a.Cause == ByEvent:
+		return "an event"
+	case a.Cause == ByRetry:
+		return "a retry"
+	}
+	return "its timer"
+}
+
 // Reconcile calls the reconciler for an item that a worker has taken, and records how that ends.
 func (q *Queue[T]) Reconcile(ctx context.Context, request T, reconciler reconcile.TypedReconciler[T]) (result reconcile.Result, err error) {
 	var a *Attempt
@@ -54,12 +68,14 @@ func (q *Queue[T]) Reconcile(ctx context.Context, request T, reconciler reconcil
 	if a == nil { // A test has called the controller's Reconcile itself.
 		a = &Attempt{}
 	}
+	ctx, end := q.set.Log.Begin(ctx, trace.Reconcile{Controller: a.Controller, Request: a.Request, Namespace: a.Object.Namespace, Cause: a.setOffBy()})
 	defer func() {
 		failure, cause := err, recover()
 		if cause != nil {
 			failure = fmt.Errorf("panic: %v", cause)
 		}
 		q.set.mu.Do(func() { a.err = failure })
+		end(result, failure)
 		a.ended.Store(true)
 		if cause != nil {
 			panic(cause)

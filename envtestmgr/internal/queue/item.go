@@ -49,8 +49,9 @@ type item struct {
 	raise   func(out *outbox)
 
 	queued   bool
-	cause    Cause // while queued
-	priority int   // while queued
+	cause    Cause  // while queued
+	event    string // the first that a handler has added it for since its last reconcile began, if that was recorded
+	priority int    // while queued
 	attempt  *Attempt
 	delay    *delay
 	events   int     // counts what handlers and sources have added

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -124,12 +125,13 @@ func (q *Queue[T]) add(request T, options priorityqueue.AddOpts) {
 			after = limit
 		}
 	}
-	s := q.set
+	s, event := q.set, q.set.Log.Event()
 	s.change(func(out *outbox) {
 		if q.controller.shutDown {
 			return
 		}
 		it := q.item(request)
+		it.event = cmp.Or(it.event, event)
 		// Between the end of Reconcile and Done, the controller acts on the result.
 		isResult := it.attempt != nil && it.attempt.Ended()
 		switch {
@@ -239,7 +241,8 @@ func (q *Queue[T]) take() (request T, priority int, shutdown bool) {
 			s.count(it)
 		}
 		priority, it.queued, q.raised = it.priority, false, without(q.raised, request)
-		it.attempt = &Attempt{Item: it.Item, Object: it.object, Cause: it.cause, Began: s.clock.Now()}
+		it.attempt = &Attempt{Item: it.Item, Object: it.object, Cause: it.cause, Began: s.clock.Now(), event: it.event}
+		it.event = ""
 		return ""
 	})
 	return request, priority, false

@@ -14,10 +14,14 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/timers"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace"
 )
 
 // Set is the queues of one manager.
 type Set struct {
+	// Log may be set before the first queue is made.
+	Log *trace.Log
+
 	clock clock.WithDelayedExecution
 	polls *timers.Polls
 

@@ -7,9 +7,9 @@ import (
 	"context"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
@@ -40,7 +40,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.Method == http.MethodGet {
 		return t.next.RoundTrip(r)
 	}
-	w, a := writeOf(r.URL.Path), queue.AttemptIn(r.Context())
+	w, a := writeOf(apicall.Of(r)), queue.AttemptIn(r.Context())
 	if (a == nil || a.Ended()) && !w.Routine() {
 		defer t.set.begin(&w)()
 	}
@@ -69,20 +69,9 @@ func (s *Set) begin(w *bridge.Write) (end func()) {
 	}
 }
 
-// writeOf reads /api/VERSION or /apis/GROUP/VERSION, and then [namespaces/NAMESPACE/]RESOURCE[/NAME[/SUBRESOURCE]].
-func writeOf(path string) (w bridge.Write) {
-	var rest string
-	if _, after, is := strings.Cut(path, "/apis/"); is {
-		w.Group, rest, _ = strings.Cut(after, "/")
-	} else {
-		_, rest, _ = strings.Cut(path, "/api/")
-	}
-	parts := strings.Split(rest, "/")[1:]
-	if len(parts) > 2 && parts[0] == "namespaces" && parts[2] != "status" && parts[2] != "finalize" {
-		w.Namespace, parts = parts[1], parts[2:]
-	}
-	parts = append(parts, "", "")
-	if w.Resource, w.Name = parts[0], parts[1]; w.Group == "events.k8s.io" { // That group serves the core group's Events.
+func writeOf(call apicall.Call) bridge.Write {
+	w := bridge.Write{Group: call.Resource.Group, Resource: call.Resource.Resource, Namespace: call.Namespace, Name: call.Name}
+	if w.Group == "events.k8s.io" { // That group serves the core group's Events.
 		w.Group = ""
 	}
 	return w
