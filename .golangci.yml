@@ -55,14 +55,15 @@ linters:
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit, desc: the audit builds on the manager}
         manager-base:
-          files: ["${base-path}/envtestmgr/internal/monitor/**", "${base-path}/envtestmgr/internal/diagnose/**", "!$test"]
+          files: ["${base-path}/envtestmgr/internal/apicall/**", "${base-path}/envtestmgr/internal/monitor/**", "${base-path}/envtestmgr/internal/diagnose/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: the other parts build on this one}
         manager-helpers:
-          files: ["${base-path}/envtestmgr/internal/rounds/**", "${base-path}/envtestmgr/internal/target/**", "${base-path}/envtestmgr/internal/timers/**", "${base-path}/envtestmgr/internal/watchtap/**", "!$test"]
+          files: ["${base-path}/envtestmgr/internal/rounds/**", "${base-path}/envtestmgr/internal/target/**", "${base-path}/envtestmgr/internal/timers/**", "${base-path}/envtestmgr/internal/trace/**", "${base-path}/envtestmgr/internal/watchtap/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor
           deny:
@@ -76,6 +77,7 @@ linters:
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/target
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/timers
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/watchtap
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: these participants know nothing of each other}
@@ -83,6 +85,7 @@ linters:
           files: ["${base-path}/envtestmgr/internal/controllers/**", "${base-path}/envtestmgr/internal/requests/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer
@@ -91,6 +94,38 @@ linters:
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: only envtestmgr itself joins these}
+        # The audit: checks, then trial, then life, then ledger and role, and last state and report.
+        audit-base:
+          files: ["${base-path}/envtestmgr/audit/internal/state/**", "${base-path}/envtestmgr/audit/internal/report/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: these make no request and know no manager}
+        audit-requests:
+          files: ["${base-path}/envtestmgr/audit/internal/ledger/**", "${base-path}/envtestmgr/audit/internal/role/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: these see only requests}
+        audit-life:
+          files: ["${base-path}/envtestmgr/audit/internal/life/**"]
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/checks, desc: a run knows nothing of checks or findings}
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/report, desc: a run knows nothing of checks or findings}
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/trial, desc: a run knows nothing of checks or findings}
+        audit-checks:
+          files: ["${base-path}/envtestmgr/audit/internal/trial/**", "${base-path}/envtestmgr/audit/internal/checks/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/life
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/report
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/role
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state
+            - github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/trial
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall
+          deny:
+            - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: they reach the operator through life}
     gosec:
       # Users name the files and commands; the program has no privilege that they lack.
       excludes: [G204, G304, G703, G709]

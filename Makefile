@@ -16,8 +16,10 @@ WITH_MANAGER = $(WITH_ASSETS) manager=$$(hack/control-plane.sh kube-controller-m
 	export TEST_ASSET_KUBE_CONTROLLER_MANAGER="$$manager/kube-controller-manager" &&
 WITH_SCHEDULER = scheduler=$$(hack/control-plane.sh kube-scheduler) && export TEST_ASSET_KUBE_SCHEDULER="$$scheduler/kube-scheduler" &&
 GO_TEST = test -count=1 -timeout=60m
-# envtestmgr pins the oldest controller-runtime, and the module "test" the newest.
-NEWEST_MANAGER_TEST = go -C test $(GO_TEST) github.com/envtest-gc/envtest-gc/envtestmgr
+# envtestmgr pins the oldest controller-runtime, and the module "test" the newest. The audit
+# meets the newest in the example operator, and in "make stress".
+MANAGER = github.com/envtest-gc/envtest-gc/envtestmgr
+NEWEST_MANAGER_TEST = go -C test $(GO_TEST) $(MANAGER)
 
 .PHONY: help build demo test integration stress compare mutation conformance race versions bench typecheck lint docs
 
@@ -32,15 +34,16 @@ demo: build ## Delete an owner in the foreground, without the sidecar and then w
 
 test: build ## Run all tests
 	@$(WITH_ASSETS) for module in $(MODULES); do go -C $$module $(GO_TEST) $(TEST_FLAGS) ./... || exit; done
-	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST)/... $(TEST_FLAGS)
+	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) $(MANAGER)/internal/... $(TEST_FLAGS)
 
 integration: build ## Run the integration tests alone, on the server in KUBEBUILDER_ASSETS if that is set
 	@$(WITH_ASSETS) go -C test $(GO_TEST) ./integration -seed=$(SEED) $(TEST_FLAGS)
 
-stress: ## Run the races, the random graphs and scripts, the CRD churn and the parallel suites at full size
+stress: ## Run the races, the random graphs and scripts, the CRD churn, the parallel suites and the audits at full size
 	@$(MAKE) integration TEST_FLAGS="-long -v -run='Races|RandomGraph|RandomScopes|RandomCascades|ComesAndGoes|SideBySide|WithoutContainers'"
 	@$(WITH_ASSETS) go -C test $(GO_TEST) ./delivery -run=WarmCluster -seed=$(SEED) -rounds=200
 	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST) -timeout=3h -run=RandomScript -seed=$(SEED) -settles=20000
+	@$(WITH_ASSETS) $(NEWEST_MANAGER_TEST)/audit -audits=20
 
 compare: build ## Apply random scripts to a real kube-controller-manager and a real kube-scheduler too, and compare
 	@$(WITH_MANAGER) $(WITH_SCHEDULER) go -C test $(GO_TEST) -tags=compare ./integration -seed=$(SEED) -long -run='RealControllerManager|RealScheduler'

@@ -6,6 +6,7 @@ require (
 	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261226110814-634d6b0838cf
 	github.com/go-logr/logr v1.4.2
 	github.com/onsi/gomega v1.36.1
+	golang.org/x/text v0.23.0
 	k8s.io/api v0.33.0
 	k8s.io/apiextensions-apiserver v0.33.0
 	k8s.io/apimachinery v0.33.0
@@ -50,7 +51,6 @@ require (
 	golang.org/x/sync v0.12.0 // indirect
 	golang.org/x/sys v0.31.0 // indirect
 	golang.org/x/term v0.30.0 // indirect
-	golang.org/x/text v0.23.0 // indirect
 	golang.org/x/time v0.9.0 // indirect
 	gomodules.xyz/jsonpatch/v2 v2.4.0 // indirect
 	google.golang.org/protobuf v1.36.5 // indirect

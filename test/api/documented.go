@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"testing"
 
 	"github.com/onsi/gomega"
 	"k8s.io/client-go/rest"
@@ -16,6 +17,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestgc/settling"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit"
 )
 
 var (
@@ -35,6 +37,13 @@ var (
 	_ func(gomega.AsyncAssertion) gomega.AsyncAssertion     = settling.Off
 
 	_ func(*envtestgc.Sidecar, *rest.Config, manager.Options) (*envtestmgr.Manager, error) = envtestmgr.New
+
+	_ func(context.Context, *envtestgc.Sidecar, *rest.Config, audit.Subject) ([]audit.Finding, error) = audit.Run
+	_ func(*testing.T, *envtestgc.Sidecar, *rest.Config, audit.Subject)                               = audit.Test
+	_ func(context.Context, string)                                                                   = audit.Effect
+	_ audit.Step                                                                                      = func(context.Context, client.Client) error { return nil }
+	_ fmt.Stringer                                                                                    = audit.Finding{ID: "", Check: ""}
+	_                                                                                                 = audit.Subject{Options: manager.Options{}, Setup: nil, Role: "", Objects: nil, Steps: nil, Accept: nil, Only: nil, Output: nil}
 )
 
 var _ interface {

@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit"
 	examplev1 "github.com/envtest-gc/envtest-gc/examples/operator/api/v1"
 )
 
@@ -90,10 +92,27 @@ func BenchmarkManager(b *testing.B) {
 		}
 	})
 
+	// A run is timed as the difference between an audit of ten clean runs and an audit of one.
+	audited := func(s audit.Subject, only ...string) float64 {
+		s.Only, s.Output = only, io.Discard
+		var took samples
+		took.take(1, func() { g.Expect(audit.Run(ctx, gc, cfg, s)).To(BeEmpty()) })
+		return took[0]
+	}
+	var runs, audits samples
+	stepless := subject()
+	stepless.Steps = nil
+	for range 5 {
+		runs = append(runs, (audited(stepless, "race")-audited(stepless, "clean"))/9)
+		audits = append(audits, audited(subject()))
+	}
+
 	report(b, "Settle with an idle manager", managed, "without one", alone, 2)
 	report(b, "the same, with 500 goroutines", with500, "without a manager", alone, 2.5)
 	report(b, "the same, with 5,000 goroutines", with5000, "without a manager", alone, 25)
 	report(b, "create, Settle, delete, Settle", settled, "awaited by a watch", watched, 1.5)
+	report(b, "one run of an audit", runs, "the row above", settled, 4)
+	report(b, "a whole audit", audits, "ten seconds", samples{10_000}, 1)
 }
 
 // samples are times in milliseconds.

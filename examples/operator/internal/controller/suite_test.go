@@ -8,10 +8,10 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
@@ -19,7 +19,9 @@ import (
 )
 
 var (
+	cfg       *rest.Config
 	k8sClient client.Client
+	mgr       *envtestmgr.Manager
 	gc        *envtestgc.Sidecar
 	dns       = &DNS{}
 )
@@ -37,11 +39,12 @@ var _ = BeforeSuite(func(ctx SpecContext) {
 		CRDDirectoryPaths:     []string{filepath.Join("..", "..", "config", "crd", "bases")},
 		ErrorIfCRDPathMissing: true,
 	}
-	cfg, err := testEnv.Start()
+	var err error
+	cfg, err = testEnv.Start()
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(testEnv.Stop)
 
-	// The scaffold's suite gains these three lines, and envtestmgr.New below.
+	// The scaffold's suite gains these three lines, and envtestmgr.Start below.
 	gc, err = envtestgc.Start(ctx, testEnv, envtestgc.WithOutput(GinkgoWriter))
 	Expect(err).NotTo(HaveOccurred())
 	DeferCleanup(gc.Stop)
@@ -49,15 +52,13 @@ var _ = BeforeSuite(func(ctx SpecContext) {
 	k8sClient, err = client.New(cfg, client.Options{})
 	Expect(err).NotTo(HaveOccurred())
 
-	mgr, err := envtestmgr.New(gc, cfg, ctrl.Options{Metrics: metricsserver.Options{BindAddress: "0"}})
-	Expect(err).NotTo(HaveOccurred())
-	Expect((&WebsiteReconciler{Client: mgr.GetClient(), DNS: dns}).SetupWithManager(mgr)).To(Succeed())
-
-	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	stopped := make(chan error, 1)
-	go func() { stopped <- mgr.Start(running) }()
-	DeferCleanup(func() error {
-		stop()
-		return <-stopped
-	})
+	Expect(startManager(ctx)).To(Succeed())
+	DeferCleanup(func() error { return mgr.Stop() })
 })
+
+func startManager(ctx context.Context) (err error) {
+	mgr, err = envtestmgr.Start(ctx, gc, cfg, ctrl.Options{}, func(mgr ctrl.Manager) error {
+		return (&WebsiteReconciler{Client: mgr.GetClient(), DNS: dns}).SetupWithManager(mgr)
+	})
+	return err
+}

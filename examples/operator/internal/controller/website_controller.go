@@ -21,8 +21,12 @@ const Finalizer = "example.com/dns-record"
 type WebsiteReconciler struct {
 	client.Client
 
-	DNS *DNS
+	DNS Records
 }
+
+// +kubebuilder:rbac:groups=example.com,resources=websites,verbs=list;watch;update
+// +kubebuilder:rbac:groups=example.com,resources=websites/finalizers,verbs=update
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=list;watch;create;update
 
 // Reconcile publishes a Website, or withdraws one that is being deleted.
 func (r *WebsiteReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
@@ -42,7 +46,7 @@ func (r *WebsiteReconciler) publish(ctx context.Context, site *examplev1.Website
 			return err
 		}
 	}
-	r.DNS.Add(Host(site))
+	r.DNS.Add(ctx, Host(site))
 
 	content := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: site.Namespace, Name: site.Name}}
 	_, err := controllerutil.CreateOrUpdate(ctx, r.Client, content, func() error {
@@ -60,7 +64,7 @@ func (r *WebsiteReconciler) withdraw(ctx context.Context, site *examplev1.Websit
 	if !controllerutil.RemoveFinalizer(site, Finalizer) {
 		return nil
 	}
-	r.DNS.Remove(Host(site))
+	r.DNS.Remove(ctx, Host(site))
 	return client.IgnoreNotFound(r.Update(ctx, site))
 }
 

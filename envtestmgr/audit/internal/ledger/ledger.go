@@ -1,0 +1,262 @@
+// Package ledger owns the record of one run's writes: which objects the operator and the
+// test have written, who made each, and how the older ones were before. From that it reads
+// a snapshot, and undoes what the reset of the run's scope would leave.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
+)
+
+// writeTimeout outlasts the slowest admission webhook.
+const writeTimeout = 35 * time.Second
+
+// Ledger is safe for concurrent use.
+type Ledger struct {
+	admin   dynamic.Interface
+	scope   bridge.Extent
+	secrets *state.Secrets
+
+	mu      sync.Mutex
+	entries []*entry // in the order of their first write
+	byName  map[state.Ref]*entry
+	// revision is the latest that is known, and strayed whether anything outside the scope has been written.
+	revision uint64
+	strayed  bool
+}
+
+type entry struct {
+	state.Ref
+	version string
+	// makers has each object of this name that the operator or the test created.
+	makers  map[types.UID]state.Maker
+	changed bool
+	// resourceVersion is the last that is known.
+	resourceVersion string
+	// original is how somebody else's object was before the first write.
+	original *unstructured.Unstructured
+}
+
+// Write is one that has changed something.
+type Write struct {
+	apicall.Call
+	Object  state.Ref
+	Created bool
+	// Stored is what a watch is told of it. A deletion has the last revision known before it.
+	Stored bridge.Write
+}
+
+// New begins a record for a scope that has just begun.
+func New(admin dynamic.Interface, scope bridge.Extent, secrets *state.Secrets) *Ledger {
+	return &Ledger{admin: admin, scope: scope, secrets: secrets, byName: map[state.Ref]*entry{}, revision: scope.Revision}
+}
+
+// Advance notes a revision that the server has reached, and returns the latest that is known.
+func (l *Ledger) Advance(revision uint64) uint64 {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.revision = max(l.revision, revision)
+	return l.revision
+}
+
+// Strayed reports whether anything has been written outside the scope's namespaces.
+func (l *Ledger) Strayed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.strayed
+}
+
+// Send sends a write and records it. The Write is nil unless it changed something.
+func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call, by state.Maker) (*http.Response, *Write, error) {
+	// A write that was abandoned could land unseen, or after the clean-up.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), writeTimeout)
+	defer cancel()
+	r = r.WithContext(ctx)
+	if err := l.keepOriginals(r, call); err != nil {
+		return nil, nil, err
+	}
+	before := l.Advance(0)
+	response, err := next.RoundTrip(r)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err := apicall.AnswerIn(response)
+	if err != nil {
+		return nil, nil, err
+	}
+	if !answer.Accepted() {
+		return response, nil, nil
+	}
+	return response, l.record(call, answer, before, by), nil
+}
+
+func (l *Ledger) keepOriginals(r *http.Request, call apicall.Call) error {
+	l.mu.Lock()
+	_, known := l.byName[state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: call.Name}]
+	l.mu.Unlock()
+	var originals []unstructured.Unstructured
+	switch objects := l.admin.Resource(call.Resource).Namespace(call.Namespace); {
+	case call.Verb == "deletecollection":
+		query := r.URL.Query()
+		list, err := objects.List(r.Context(), metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")})
+		if err != nil {
+			return err
+		}
+		originals = list.Items
+	case call.Name != "" && !known:
+		o, err := objects.Get(r.Context(), call.Name, metav1.GetOptions{})
+		if err != nil {
+			return ignoreNotFound(err)
+		}
+		originals = append(originals, *o)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, o := range originals {
+		l.secrets.Note(state.Object{Unstructured: &o, Resource: call.Resource})
+		if e := l.entry(call.Resource, o.GetNamespace(), o.GetName()); e.resourceVersion == "" {
+			e.original, e.resourceVersion, e.GenerateName = &o, o.GetResourceVersion(), o.GetGenerateName()
+			e.changed = call.Verb == "deletecollection"
+		}
+	}
+	return nil
+}
+
+// entry needs the lock.
+func (l *Ledger) entry(resource schema.GroupVersionResource, namespace, name string) *entry {
+	ref := state.Ref{Resource: resource.GroupResource(), Namespace: namespace, Name: name}
+	if l.byName[ref] == nil {
+		l.byName[ref] = &entry{Ref: ref, version: resource.Version, makers: map[types.UID]state.Maker{}}
+		l.entries = append(l.entries, l.byName[ref])
+	}
+	return l.byName[ref]
+}
+
+func (l *Ledger) record(call apicall.Call, answer apicall.Answer, before uint64, by state.Maker) *Write {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o := answer.Object
+	w := &Write{Call: call, Created: answer.Code == http.StatusCreated && call.Subresource == "" && o.UID != ""}
+	if w.Created {
+		w.Name = o.Name
+	}
+	w.Object = state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: w.Name}
+	l.strayed = l.strayed || !l.inScope(w.Object)
+	if w.Name == "" {
+		return w
+	}
+	e := l.entry(call.Resource, call.Namespace, w.Name)
+	if w.Created {
+		e.makers[o.UID], e.GenerateName = by, o.GenerateName
+	}
+	revision := bridge.RevisionOf(o.ResourceVersion)
+	gone := o.UID == "" || call.Verb == "delete" && o.DeletionTimestamp == nil
+	// The write that takes the last finalizer is answered with the object as it was.
+	released := call.Verb != "delete" && o.DeletionTimestamp != nil && len(o.Finalizers) == 0 && ptr.Deref(o.DeletionGracePeriodSeconds, 0) == 0
+	if !w.Created && !gone && !released && (revision <= before || o.ResourceVersion == e.resourceVersion) {
+		return nil
+	}
+	w.Stored = bridge.Write{
+		Revision: revision, Type: watch.Modified, Group: call.Resource.Group, Resource: call.Resource.Resource, Namespace: call.Namespace, Name: w.Name, Labels: o.Labels,
+	}
+	if gone || released {
+		w.Stored.Revision, w.Stored.Type = max(revision, before), watch.Deleted
+	}
+	w.Object, e.changed, e.resourceVersion, l.revision = e.Ref, true, o.ResourceVersion, max(l.revision, revision)
+	return w
+}
+
+func (l *Ledger) inScope(ref state.Ref) bool {
+	if ref.Resource == (schema.GroupResource{Resource: "namespaces"}) {
+		return l.scope.Owns(ref.Name)
+	}
+	return l.scope.Owns(ref.Namespace)
+}
+
+// written returns copies of the entries that a write has changed.
+func (l *Ledger) written() (entries []entry) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, e := range l.entries {
+		if e.changed {
+			entries = append(entries, *e)
+		}
+	}
+	return entries
+}
+
+func (l *Ledger) objects(e entry) dynamic.ResourceInterface {
+	return l.admin.Resource(e.Resource.WithVersion(e.version)).Namespace(e.Namespace)
+}
+
+// read returns an object with no content if there is none of that name.
+func (l *Ledger) read(ctx context.Context, e entry) (state.Object, error) {
+	content, err := l.objects(e).Get(ctx, e.Name, metav1.GetOptions{})
+	if err != nil {
+		return state.Object{}, ignoreNotFound(err)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	o := state.Object{Unstructured: content, Resource: e.Resource.WithVersion(e.version), Maker: e.makers[content.GetUID()]}
+	l.secrets.Note(o)
+	return o, nil
+}
+
+// Snapshot reads each object that has been written.
+func (l *Ledger) Snapshot(ctx context.Context) (state.Snapshot, error) {
+	return l.readAll(ctx, l.written())
+}
+
+// MadeBy reads the objects that one maker has created, and that still exist.
+func (l *Ledger) MadeBy(ctx context.Context, maker state.Maker) ([]state.Object, error) {
+	entries := l.written()
+	l.mu.Lock()
+	entries = slices.DeleteFunc(entries, func(e entry) bool { return !slices.Contains(slices.Collect(maps.Values(e.makers)), maker) })
+	l.mu.Unlock()
+	s, err := l.readAll(ctx, entries)
+	return slices.DeleteFunc(s.Objects, func(o state.Object) bool { return o.Maker != maker }), err
+}
+
+func (l *Ledger) readAll(ctx context.Context, entries []entry) (s state.Snapshot, err error) {
+	objects, errs := make([]state.Object, len(entries)), make([]error, len(entries))
+	var reading sync.WaitGroup
+	for n, e := range entries {
+		s.Seen = append(s.Seen, e.Ref)
+		reading.Go(func() { objects[n], errs[n] = l.read(ctx, e) })
+	}
+	reading.Wait()
+	s.Objects = slices.DeleteFunc(objects, func(o state.Object) bool { return o.Unstructured == nil })
+	return s, errors.Join(errs...)
+}
+
+// Made reports whether the operator or the test created the object of that UID.
+func (l *Ledger) Made(uid types.UID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.entries, func(e *entry) bool { return e.makers[uid] != state.Others })
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+package life
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"slices"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
+)
+
+// DeleteOwn deletes what the test has created, the latest first, and lets the operator finalize each.
+func (r *Run) DeleteOwn(ctx context.Context) error {
+	own, err := r.ledger.MadeBy(ctx, state.Test)
+	if err != nil {
+		return err
+	}
+	for _, o := range slices.Backward(own) {
+		if o.GetDeletionTimestamp() != nil {
+			continue
+		}
+		err := r.Client.Delete(ctx, o.Unstructured, client.Preconditions{UID: new(o.GetUID())}, client.PropagationPolicy(metav1.DeletePropagationBackground))
+		if client.IgnoreNotFound(err) != nil {
+			return err
+		}
+		if err := r.Rest(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// DeleteNamespace deletes the spare one, or one that the stage has made. The next run makes that again.
+func (r *Run) DeleteNamespace(ctx context.Context, name string) error {
+	options := metav1.DeleteOptions{}
+	if name != r.stage.Spare {
+		options.Preconditions = metav1.NewUIDPreconditions(string(r.stage.made[name]))
+	}
+	r.stage.hasNamespaces = false
+	return r.stage.core.Namespaces().Delete(ctx, name, options)
+}
+
+// cleanUp first gives the operator its chance, so that the stubs of what is outside the cluster end empty too.
+func (r *Run) cleanUp(interruptible context.Context) error {
+	ctx, cancel := lasting(interruptible)
+	defer cancel()
+	r.mu.Lock()
+	r.records = append(r.records, Record{}) // No misfortune is meant for this step.
+	r.mu.Unlock()
+	r.endLag()
+	if r.current() == nil && r.stage.operator.Options.WebhookServer != nil {
+		_ = r.Start(ctx) // If the reset needs its webhooks, that says so.
+	}
+	if !r.troubled && interruptible.Err() == nil {
+		_ = r.DeleteOwn(ctx) // The reset takes whatever this leaves.
+	}
+	defer r.Stop()
+	r.current().kill()
+	errs := []error{r.ledger.RemoveStrays(ctx)}
+	_, err := r.stage.Link.Call(ctx, http.MethodPost, "/reset", url.Values{"scope": {r.scope.Mark}, "grace": {"0s"}})
+	errs = append(errs, err, r.ledger.Restore(ctx))
+	if r.ledger.Strayed() || !r.stage.hasNamespaces {
+		errs = append(errs, r.stage.Link.SettleSidecar(ctx, r.extent()))
+	}
+	return errors.Join(errs...)
+}

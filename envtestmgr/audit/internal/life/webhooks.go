@@ -1,0 +1,71 @@
+package life
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+)
+
+// hangUpInterval is how often a webhook server that is stopping has its connections closed.
+const hangUpInterval = 2 * time.Millisecond
+
+// mortalServer is a webhook server that hangs up when it stops, as a dead process does.
+// Go's own shutdown waits a second for a connection of HTTP/2, and five for one that was never used.
+type mortalServer struct {
+	webhook.Server
+
+	mu          sync.Mutex
+	connections []net.Conn
+}
+
+// newMortalServer is like the given one, which can be started only once.
+func newMortalServer(like *webhook.DefaultServer) *mortalServer {
+	s, options := &mortalServer{}, like.Options
+	options.WebhookMux = nil
+	options.TLSOpts = append(slices.Clip(options.TLSOpts), s.noteConnections)
+	s.Server = webhook.NewServer(options)
+	return s
+}
+
+func (s *mortalServer) noteConnections(config *tls.Config) {
+	next := config.GetConfigForClient
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		s.mu.Lock()
+		s.connections = append(s.connections, hello.Conn)
+		s.mu.Unlock()
+		if next == nil {
+			return nil, nil
+		}
+		return next(hello)
+	}
+}
+
+func (s *mortalServer) Start(ctx context.Context) error {
+	ended := make(chan struct{})
+	defer close(ended)
+	defer context.AfterFunc(ctx, func() {
+		for {
+			select {
+			case <-ended:
+				return
+			case <-time.After(hangUpInterval):
+				s.hangUp()
+			}
+		}
+	})()
+	return s.Server.Start(ctx)
+}
+
+func (s *mortalServer) hangUp() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range s.connections {
+		_ = c.Close() // It may have ended by itself.
+	}
+	s.connections = nil
+}
