@@ -96,7 +96,7 @@ linters:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: only envtestmgr itself joins these}
         # The audit: checks, then trial, then life, then ledger and role, and last state and report.
         audit-base:
-          files: ["${base-path}/envtestmgr/audit/internal/state/**", "${base-path}/envtestmgr/audit/internal/report/**", "!$test"]
+          files: ["${base-path}/envtestmgr/audit/internal/mortal/**", "${base-path}/envtestmgr/audit/internal/state/**", "${base-path}/envtestmgr/audit/internal/report/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: these make no request and know no manager}

@@ -14,6 +14,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/requests"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/trace"
 )
 
 // settlement has the participants of one Settle.
@@ -47,7 +48,7 @@ func (g *group) Settle(ctx context.Context, request bridge.Request) error {
 	}
 
 	run := rounds.Run{Sidecar: g.link, Extent: request.Extent, Participants: s.participants, Behind: s.behind, Watchdog: newWatchdog(s).check}
-	explain := s.traceIfSlow()
+	explain := trace.IfSlow(request.Extent, s.logs)
 	revision, err := run.Settle(ctx)
 	switch {
 	case err == nil:

@@ -18,6 +18,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/mortal"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/controllers"
@@ -56,7 +57,7 @@ func (p *process) options() manager.Options {
 	o := s.operator.Options
 	o.LeaderElection = false // Each start would wait for the dead leader's Lease.
 	if server, has := o.WebhookServer.(*webhook.DefaultServer); has {
-		o.WebhookServer = newMortalServer(server)
+		o.WebhookServer = mortal.NewServer(server)
 	}
 	if o.Client.Cache != nil {
 		o.Client.Cache = new(*o.Client.Cache) // A manager puts its own cache into it.

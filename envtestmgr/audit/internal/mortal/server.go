@@ -1,4 +1,6 @@
-package life
+// Package mortal owns a webhook server that hangs up when it stops, as a dead process does.
+// Go's own shutdown waits a second for a connection of HTTP/2, and five for one that was never used.
+package mortal
 
 import (
 	"context"
@@ -14,25 +16,23 @@ import (
 // hangUpInterval is how often a webhook server that is stopping has its connections closed.
 const hangUpInterval = 2 * time.Millisecond
 
-// mortalServer is a webhook server that hangs up when it stops, as a dead process does.
-// Go's own shutdown waits a second for a connection of HTTP/2, and five for one that was never used.
-type mortalServer struct {
+type server struct {
 	webhook.Server
 
 	mu          sync.Mutex
 	connections []net.Conn
 }
 
-// newMortalServer is like the given one, which can be started only once.
-func newMortalServer(like *webhook.DefaultServer) *mortalServer {
-	s, options := &mortalServer{}, like.Options
+// NewServer is like the given one, which can be started only once.
+func NewServer(like *webhook.DefaultServer) webhook.Server {
+	s, options := &server{}, like.Options
 	options.WebhookMux = nil
 	options.TLSOpts = append(slices.Clip(options.TLSOpts), s.noteConnections)
 	s.Server = webhook.NewServer(options)
 	return s
 }
 
-func (s *mortalServer) noteConnections(config *tls.Config) {
+func (s *server) noteConnections(config *tls.Config) {
 	next := config.GetConfigForClient
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		s.mu.Lock()
@@ -45,7 +45,7 @@ func (s *mortalServer) noteConnections(config *tls.Config) {
 	}
 }
 
-func (s *mortalServer) Start(ctx context.Context) error {
+func (s *server) Start(ctx context.Context) error {
 	ended := make(chan struct{})
 	defer close(ended)
 	defer context.AfterFunc(ctx, func() {
@@ -61,7 +61,7 @@ func (s *mortalServer) Start(ctx context.Context) error {
 	return s.Server.Start(ctx)
 }
 
-func (s *mortalServer) hangUp() {
+func (s *server) hangUp() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.connections {
