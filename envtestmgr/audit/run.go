@@ -58,7 +58,7 @@ func run(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, subject S
 	if a.Stage, err = life.NewStage(ctx, gc, cfg, life.Operator{Options: subject.Options, Setup: subject.Setup}, subject.Objects); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, a.Stage.Close(ctx)) }()
+	defer func() { err = a.Stage.Secrets.RedactError(errors.Join(err, a.Stage.Close(ctx))) }()
 	a.Plan(subject.steps())
 	err = checks.Run(ctx, a, grants)
 	found, notes := a.Report.Findings(a.Stage.Secrets.Redact)

@@ -105,7 +105,11 @@ func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call
 	if !answer.Accepted() {
 		return response, nil, nil
 	}
-	return response, l.record(call, answer, before, by), nil
+	w := l.record(call, answer, before, by)
+	if w != nil && w.Name != "" && w.Object.Resource == (schema.GroupResource{Resource: "secrets"}) {
+		_, _ = l.read(ctx, entry{Ref: w.Object, version: call.Resource.Version}) // That notes its data, which no snapshot may come to see.
+	}
+	return response, w, nil
 }
 
 func (l *Ledger) keepOriginals(r *http.Request, call apicall.Call) error {

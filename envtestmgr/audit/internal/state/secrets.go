@@ -65,3 +65,19 @@ func (s *Secrets) Redact(text string) string {
 	}
 	return text
 }
+
+// RedactError hides them in an error's text.
+func (s *Secrets) RedactError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return redactedError{s.Redact(err.Error()), err}
+}
+
+type redactedError struct {
+	text  string
+	cause error
+}
+
+func (r redactedError) Error() string { return r.text }
+func (r redactedError) Unwrap() error { return r.cause }
