@@ -59,7 +59,7 @@ func (r *Run) cleanUp(interruptible context.Context) error {
 		_ = r.DeleteOwn(ctx) // The reset takes whatever this leaves.
 	}
 	defer r.Stop()
-	r.current().kill()
+	r.kill()
 	errs := []error{r.ledger.RemoveStrays(ctx)}
 	_, err := r.stage.Link.Call(ctx, http.MethodPost, "/reset", url.Values{"scope": {r.scope.Mark}, "grace": {"0s"}})
 	errs = append(errs, err, r.ledger.Restore(ctx))
@@ -67,4 +67,13 @@ func (r *Run) cleanUp(interruptible context.Context) error {
 		errs = append(errs, r.stage.Link.SettleSidecar(ctx, r.extent()))
 	}
 	return errors.Join(errs...)
+}
+
+// kill leaves no process that can write. A write under way may end in a crash, which starts another.
+func (r *Run) kill() {
+	var killed *process
+	for p := r.current(); p != killed; p = r.current() {
+		p.kill()
+		killed = p
+	}
 }
