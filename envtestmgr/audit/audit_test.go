@@ -167,14 +167,12 @@ func TestTheClusterIsLeftAsItWasFound(t *testing.T) {
 	older := func(name string) *corev1.ConfigMap {
 		return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: name}, Data: map[string]string{"by": "the test"}}
 	}
-	for _, name := range []string{"edited", "deleted"} {
-		g.Expect(direct.Create(ctx, older(name))).To(Succeed())
-		defer func() { g.Expect(direct.Delete(ctx, older(name))).To(Succeed()) }()
-	}
+	g.Expect(direct.Create(ctx, older("edited"))).To(Succeed())
+	defer func() { g.Expect(direct.Delete(ctx, older("edited"))).To(Succeed()) }()
 	meddler := operator{role: "testdata/role.yaml", finalize: func(*turn) error { return nil }, live: func(t *turn) error {
 		stray := metav1.ObjectMeta{Namespace: "kube-public", Name: "stray", Finalizers: []string{finalizer}}
 		return errors.Join(
-			t.Patch(t, older("edited"), mergePatch(`{"data":{"by":"the operator"}}`)), client.IgnoreNotFound(t.Delete(t, older("deleted"))),
+			t.Patch(t, older("edited"), mergePatch(`{"data":{"by":"the operator"}}`)),
 			client.IgnoreAlreadyExists(t.Create(t, &corev1.ConfigMap{ObjectMeta: stray})), t.have(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "stray"}}))
 	}}
 
@@ -202,13 +200,11 @@ func TestTheClusterIsLeftAsItWasFound(t *testing.T) {
 		cancel()
 		g.Expect(err).To(MatchError(context.Canceled))
 
-		g.Expect(scope.Leaks(ctx)).To(ConsistOf(HaveField("Name", "neighbours"), HaveField("Name", "deleted")))
+		g.Expect(scope.Leaks(ctx)).To(ConsistOf(HaveField("Name", "neighbours")))
 		g.Expect(direct.Delete(ctx, neighbours)).To(Succeed())
-		for _, name := range []string{"edited", "deleted"} {
-			now := &corev1.ConfigMap{}
-			g.Expect(direct.Get(ctx, client.ObjectKeyFromObject(older(name)), now)).To(Succeed())
-			g.Expect(now.Data).To(Equal(older(name).Data))
-		}
+		now := &corev1.ConfigMap{}
+		g.Expect(direct.Get(ctx, client.ObjectKeyFromObject(older("edited")), now)).To(Succeed())
+		g.Expect(now.Data).To(Equal(older("edited").Data))
 	}
 }
 

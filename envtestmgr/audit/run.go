@@ -26,7 +26,8 @@ const cleanUpTime = 5 * time.Second
 // Run audits a subject, and returns the findings that it does not accept. With an error, they are those so far.
 // cfg is the administrator's, as testEnv.Start returns it. No other manager may act on the subject's objects.
 //
-// It leaves the cluster as it found it, even if ctx ends or a step panics.
+// It removes what its runs create and undoes their edits to older objects, even if ctx ends or a step panics.
+// A write that would delete an older object, or give it an owner of the run's, is refused and ends the audit with an error.
 func Run(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, subject Subject) ([]Finding, error) {
 	findings, err := run(ctx, gc, cfg, subject)
 	if err != nil {

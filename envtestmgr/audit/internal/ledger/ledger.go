@@ -1,6 +1,7 @@
 // Package ledger owns the record of one run's writes: which objects the operator and the
 // test have written, who made each, and how the older ones were before. From that it reads
-// a snapshot, and undoes what the reset of the run's scope would leave.
+// a snapshot, refuses a write that would cost an older object, and undoes what the reset of
+// the run's scope would leave.
 package ledger
 
 import (
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,11 +31,22 @@ import (
 // writeTimeout outlasts the slowest admission webhook.
 const writeTimeout = 35 * time.Second
 
+var namespaces = schema.GroupResource{Resource: "namespaces"}
+
+// Cluster is what a ledger has of the audit.
+type Cluster struct {
+	Admin   dynamic.Interface
+	Mapper  meta.RESTMapper
+	Link    *bridge.Link
+	Secrets *state.Secrets
+	// Fresh are the namespaces that the audit has created, so that nothing in them is older than it.
+	Fresh []string
+}
+
 // Ledger is safe for concurrent use.
 type Ledger struct {
-	admin   dynamic.Interface
+	cluster Cluster
 	scope   bridge.Extent
-	secrets *state.Secrets
 
 	mu      sync.Mutex
 	entries []*entry // in the order of their first write
@@ -65,8 +78,8 @@ type Write struct {
 }
 
 // New begins a record for a scope that has just begun.
-func New(admin dynamic.Interface, scope bridge.Extent, secrets *state.Secrets) *Ledger {
-	return &Ledger{admin: admin, scope: scope, secrets: secrets, byName: map[state.Ref]*entry{}, revision: scope.Revision}
+func New(cluster Cluster, scope bridge.Extent) *Ledger {
+	return &Ledger{cluster: cluster, scope: scope, byName: map[state.Ref]*entry{}, revision: scope.Revision}
 }
 
 // Advance notes a revision that the server has reached, and returns the latest that is known.
@@ -85,14 +98,20 @@ func (l *Ledger) Strayed() bool {
 }
 
 // Send sends a write and records it. The Write is nil unless it changed something.
+// It fails with an [OlderError], and sends nothing, if that would cost an older object.
 func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call, by state.Maker) (*http.Response, *Write, error) {
 	// A write that was abandoned could land unseen, or after the clean-up.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), writeTimeout)
 	defer cancel()
 	r = r.WithContext(ctx)
-	if err := l.keepOriginals(r, call); err != nil {
+	targets, err := l.targets(r, call)
+	if err != nil {
 		return nil, nil, err
 	}
+	if rejection, err := l.guard(next, r, call, targets); rejection != nil || err != nil {
+		return rejection, nil, err
+	}
+	l.keepOriginals(call, targets)
 	before := l.Advance(0)
 	response, err := next.RoundTrip(r)
 	if err != nil {
@@ -112,36 +131,43 @@ func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call
 	return response, w, nil
 }
 
-func (l *Ledger) keepOriginals(r *http.Request, call apicall.Call) error {
-	l.mu.Lock()
-	_, known := l.byName[state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: call.Name}]
-	l.mu.Unlock()
-	var originals []unstructured.Unstructured
-	switch objects := l.admin.Resource(call.Resource).Namespace(call.Namespace); {
+// targets reads the objects that a write is aimed at, unless the run has created one of that name.
+func (l *Ledger) targets(r *http.Request, call apicall.Call) ([]unstructured.Unstructured, error) {
+	switch objects := l.cluster.Admin.Resource(call.Resource).Namespace(call.Namespace); {
 	case call.Verb == "deletecollection":
 		query := r.URL.Query()
 		list, err := objects.List(r.Context(), metav1.ListOptions{LabelSelector: query.Get("labelSelector"), FieldSelector: query.Get("fieldSelector")})
 		if err != nil {
-			return err
+			return nil, err
 		}
-		originals = list.Items
-	case call.Name != "" && !known:
+		return list.Items, nil
+	case call.Name != "" && !l.created(state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: call.Name}):
 		o, err := objects.Get(r.Context(), call.Name, metav1.GetOptions{})
 		if err != nil {
-			return ignoreNotFound(err)
+			return nil, ignoreNotFound(err)
 		}
-		originals = append(originals, *o)
+		return []unstructured.Unstructured{*o}, nil
 	}
+	return nil, nil
+}
+
+func (l *Ledger) created(name state.Ref) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, o := range originals {
-		l.secrets.Note(state.Object{Unstructured: &o, Resource: call.Resource})
-		if e := l.entry(call.Resource, o.GetNamespace(), o.GetName()); e.resourceVersion == "" {
+	return l.byName[name] != nil && len(l.byName[name].makers) > 0
+}
+
+func (l *Ledger) keepOriginals(call apicall.Call, targets []unstructured.Unstructured) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, o := range targets {
+		l.cluster.Secrets.Note(state.Object{Unstructured: &o, Resource: call.Resource})
+		e := l.entry(call.Resource, o.GetNamespace(), o.GetName())
+		if e.original == nil && len(e.makers) == 0 {
 			e.original, e.resourceVersion, e.GenerateName = &o, o.GetResourceVersion(), o.GetGenerateName()
-			e.changed = call.Verb == "deletecollection"
 		}
+		e.changed = e.changed || call.Verb == "deletecollection"
 	}
-	return nil
 }
 
 // entry needs the lock.
@@ -189,10 +215,20 @@ func (l *Ledger) record(call apicall.Call, answer apicall.Answer, before uint64,
 }
 
 func (l *Ledger) inScope(ref state.Ref) bool {
-	if ref.Resource == (schema.GroupResource{Resource: "namespaces"}) {
-		return l.scope.Owns(ref.Name)
+	return l.scope.Owns(homeOf(ref))
+}
+
+// homeOf is an object's namespace, or a namespace's own name.
+func homeOf(ref state.Ref) string {
+	if ref.Resource == namespaces {
+		return ref.Name
 	}
-	return l.scope.Owns(ref.Namespace)
+	return ref.Namespace
+}
+
+// WroteNamespace reports whether a write has changed a namespace, and so may have deleted it.
+func (l *Ledger) WroteNamespace() bool {
+	return slices.ContainsFunc(l.written(), func(e entry) bool { return e.Resource == namespaces })
 }
 
 // written returns copies of the entries that a write has changed.
@@ -208,7 +244,7 @@ func (l *Ledger) written() (entries []entry) {
 }
 
 func (l *Ledger) objects(e entry) dynamic.ResourceInterface {
-	return l.admin.Resource(e.Resource.WithVersion(e.version)).Namespace(e.Namespace)
+	return l.cluster.Admin.Resource(e.Resource.WithVersion(e.version)).Namespace(e.Namespace)
 }
 
 // read returns an object with no content if there is none of that name.
@@ -220,7 +256,7 @@ func (l *Ledger) read(ctx context.Context, e entry) (state.Object, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	o := state.Object{Unstructured: content, Resource: e.Resource.WithVersion(e.version), Maker: e.makers[content.GetUID()]}
-	l.secrets.Note(o)
+	l.cluster.Secrets.Note(o)
 	return o, nil
 }
 

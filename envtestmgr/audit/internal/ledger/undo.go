@@ -8,11 +8,9 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 )
 
@@ -45,7 +43,7 @@ func (l *Ledger) remove(ctx context.Context, e entry) error {
 	return nil
 }
 
-// Restore puts back the older objects that were edited or deleted. The scope must have been reset.
+// Restore puts back the older objects that were edited. The scope must have been reset.
 func (l *Ledger) Restore(ctx context.Context) error {
 	var errs []error
 	for _, e := range l.written() {
@@ -61,26 +59,22 @@ func (l *Ledger) Restore(ctx context.Context) error {
 
 func (l *Ledger) restore(ctx context.Context, e entry) error {
 	now, err := l.read(ctx, e)
-	if err != nil {
-		return err
+	if err != nil || now.Unstructured == nil || now.GetUID() != e.original.GetUID() {
+		return err // It was the run's own, or somebody else has deleted it.
 	}
 	objects, original := l.objects(e), e.original.DeepCopy()
-	var written *unstructured.Unstructured
-	switch {
-	case now.Unstructured != nil && now.GetUID() == original.GetUID() && now.GetDeletionTimestamp() == nil:
-		original.SetResourceVersion(now.GetResourceVersion())
-		written, err = objects.Update(ctx, original, metav1.UpdateOptions{})
-	case now.Unstructured != nil && now.GetUID() == original.GetUID(): // Only the run's finalizers are taken back.
+	if now.GetDeletionTimestamp() != nil { // Only the run's finalizers are taken back.
 		now.SetFinalizers(slices.DeleteFunc(now.GetFinalizers(), func(f string) bool { return !slices.Contains(original.GetFinalizers(), f) }))
 		_, err = objects.Update(ctx, now.Unstructured, metav1.UpdateOptions{})
 		return ignoreNotFound(err)
-	case now.Unstructured == nil && bridge.RevisionOf(original.GetResourceVersion()) <= l.scope.Revision:
-		original.SetResourceVersion("")
-		original.SetUID("")
-		written, err = objects.Create(ctx, original, metav1.CreateOptions{})
-	default: // It was the run's own, or its controller has replaced it.
-		return nil
 	}
+	owners, err := l.ownersToRestore(ctx, now, original.GetOwnerReferences())
+	if err != nil {
+		return err
+	}
+	original.SetOwnerReferences(owners)
+	original.SetResourceVersion(now.GetResourceVersion())
+	written, err := objects.Update(ctx, original, metav1.UpdateOptions{})
 	if _, hasStatus := original.Object["status"]; err != nil || !hasStatus {
 		return err
 	}
@@ -89,4 +83,21 @@ func (l *Ledger) restore(ctx context.Context, e entry) error {
 		return nil
 	}
 	return ignoreNotFound(err)
+}
+
+// ownersToRestore leaves out those that have gone since, for which the collector would take the object.
+func (l *Ledger) ownersToRestore(ctx context.Context, now state.Object, former []metav1.OwnerReference) (owners []metav1.OwnerReference, err error) {
+	for _, reference := range former {
+		if !hasOwner(now, reference) {
+			owner, err := l.livingOwner(ctx, now, reference)
+			if err != nil {
+				return nil, err
+			}
+			if owner.Unstructured == nil {
+				continue
+			}
+		}
+		owners = append(owners, reference)
+	}
+	return owners, nil
 }

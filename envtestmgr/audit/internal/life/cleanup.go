@@ -63,6 +63,9 @@ func (r *Run) cleanUp(interruptible context.Context) error {
 	errs := []error{r.ledger.RemoveStrays(ctx)}
 	_, err := r.stage.Link.Call(ctx, http.MethodPost, "/reset", url.Values{"scope": {r.scope.Mark}, "grace": {"0s"}})
 	errs = append(errs, err, r.ledger.Restore(ctx))
+	if r.ledger.WroteNamespace() {
+		r.stage.hasNamespaces = false
+	}
 	if r.ledger.Strayed() || !r.stage.hasNamespaces {
 		errs = append(errs, r.stage.Link.SettleSidecar(ctx, r.extent()))
 	}

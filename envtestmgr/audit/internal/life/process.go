@@ -144,7 +144,7 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 	if r.conditions.Misfortune != nil {
 		after = r.conditions.Misfortune(&Moment{Run: r, Step: r.step(), Call: call, process: w.process})
 	}
-	response, write, err := r.ledger.Send(w.next, request, call, state.Operator)
+	response, write, err := r.send(w.next, request, call, state.Operator)
 	if write != nil {
 		r.noteWrite(*write)
 	}

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -57,6 +59,8 @@ type Run struct {
 	ledger     *ledger.Ledger
 	timeline   timeline
 	abort      context.CancelCauseFunc
+	// refusal is the first of a write that would have cost an older object.
+	refusal atomic.Pointer[ledger.OlderError]
 	// unsettled is the state one firing of the timers ago, if each firing changes it.
 	unsettled *state.Snapshot
 	// troubled is whether it has failed to come to rest.
@@ -81,9 +85,9 @@ func (s *Stage) Live(ctx context.Context, conditions Conditions, script func(con
 	if r.scope, err = s.beginScope(ctx); err != nil {
 		return err
 	}
-	r.ledger = ledger.New(s.admin, r.scope, s.Secrets)
+	r.ledger = ledger.New(ledger.Cluster{Admin: s.admin, Mapper: s.Mapper, Link: s.Link, Secrets: s.Secrets, Fresh: slices.Collect(maps.Keys(s.made))}, r.scope)
 	config := s.Admin()
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return testWire{r.ledger, next} })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return testWire{r, next} })
 	if r.Client, err = client.New(config, client.Options{Scheme: s.operator.Options.Scheme, Mapper: s.Mapper}); err != nil {
 		return err
 	}
@@ -93,7 +97,11 @@ func (s *Stage) Live(ctx context.Context, conditions Conditions, script func(con
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
 		}
-		if failure := r.cleanUp(ctx); failure != nil {
+		failure := r.cleanUp(ctx)
+		if refusal := r.refusal.Load(); refusal != nil { // It may have come during the clean-up.
+			err = *refusal
+		}
+		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("cannot clean up after a run: %w", failure))
 		}
 	}()
@@ -110,8 +118,8 @@ func (s *Stage) beginScope(ctx context.Context) (bridge.Extent, error) {
 }
 
 type testWire struct {
-	ledger *ledger.Ledger
-	next   http.RoundTripper
+	run  *Run
+	next http.RoundTripper
 }
 
 func (w testWire) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -119,8 +127,17 @@ func (w testWire) RoundTrip(request *http.Request) (*http.Response, error) {
 	if !call.IsWrite() || call.IsRoutine() {
 		return w.next.RoundTrip(request)
 	}
-	response, _, err := w.ledger.Send(w.next, request, call, state.Test)
+	response, _, err := w.run.send(w.next, request, call, state.Test)
 	return response, err
+}
+
+// send ends the run at a refusal, which the writer might ignore or retry for ever.
+func (r *Run) send(next http.RoundTripper, request *http.Request, call apicall.Call, by state.Maker) (*http.Response, *Write, error) {
+	response, write, err := r.ledger.Send(next, request, call, by)
+	if refusal, is := errors.AsType[ledger.OlderError](err); is && r.refusal.CompareAndSwap(nil, &refusal) {
+		r.abort(refusal)
+	}
+	return response, write, err
 }
 
 // Begin opens the record of another step. Step 0 is the operator's first start.

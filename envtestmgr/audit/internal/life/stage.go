@@ -94,6 +94,10 @@ func NewStage(ctx context.Context, gc *envtestgc.Sidecar, config *rest.Config, o
 			return nil, fmt.Errorf("in Objects[%d]: %w", n, err)
 		}
 	}
+	// The sidecar keeps no history until it is first asked, and the ledger tells an object's age from that.
+	if _, err := s.Link.WritesSince(ctx, bridge.Never); err != nil {
+		return nil, err
+	}
 	return s, s.noteSecrets(ctx)
 }
 

@@ -60,7 +60,9 @@ func Take(ctx context.Context, r *life.Run, step Step) error {
 	if err := r.Begin(ctx, step.Name); err != nil {
 		return err
 	}
-	if err := step.Act(ctx, r.Client); err != nil {
+	if err := step.Act(ctx, r.Client); ctx.Err() != nil {
+		return context.Cause(ctx) // The audit has ended, which is no fault of the operator's.
+	} else if err != nil {
 		return FailedAct{fmt.Errorf("%s failed: %w", step.Name, err)}
 	}
 	return r.Rest(ctx)
