@@ -13,6 +13,7 @@ import (
 	"time"
 
 	. "github.com/onsi/gomega"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -173,6 +174,7 @@ func TestTheClusterIsLeftAsItWasFound(t *testing.T) {
 		stray := metav1.ObjectMeta{Namespace: "kube-public", Name: "stray", Finalizers: []string{finalizer}}
 		return errors.Join(
 			t.Patch(t, older("edited"), mergePatch(`{"data":{"by":"the operator"}}`)),
+			client.IgnoreAlreadyExists(t.Create(t, &coordinationv1.Lease{ObjectMeta: stray})),
 			client.IgnoreAlreadyExists(t.Create(t, &corev1.ConfigMap{ObjectMeta: stray})), t.have(&rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "stray"}}))
 	}}
 
@@ -201,6 +203,7 @@ func TestTheClusterIsLeftAsItWasFound(t *testing.T) {
 		g.Expect(err).To(MatchError(context.Canceled))
 
 		g.Expect(scope.Leaks(ctx)).To(ConsistOf(HaveField("Name", "neighbours")))
+		g.Expect(direct.Get(ctx, client.ObjectKey{Namespace: "kube-public", Name: "stray"}, &coordinationv1.Lease{})).To(MatchError(ContainSubstring("not found")))
 		g.Expect(direct.Delete(ctx, neighbours)).To(Succeed())
 		now := &corev1.ConfigMap{}
 		g.Expect(direct.Get(ctx, client.ObjectKeyFromObject(older("edited")), now)).To(Succeed())

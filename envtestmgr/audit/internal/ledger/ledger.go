@@ -62,6 +62,8 @@ type entry struct {
 	// makers has each object of this name that the operator or the test created.
 	makers  map[types.UID]state.Maker
 	changed bool
+	// routine is set for a Lease or an Event, which is undone and never compared.
+	routine bool
 	// resourceVersion is the last that is known.
 	resourceVersion string
 	// original is how somebody else's object was before the first write.
@@ -162,7 +164,7 @@ func (l *Ledger) keepOriginals(call apicall.Call, targets []unstructured.Unstruc
 	defer l.mu.Unlock()
 	for _, o := range targets {
 		l.cluster.Secrets.Note(state.Object{Unstructured: &o, Resource: call.Resource})
-		e := l.entry(call.Resource, o.GetNamespace(), o.GetName())
+		e := l.entry(call, o.GetNamespace(), o.GetName())
 		if e.original == nil && len(e.makers) == 0 {
 			e.original, e.resourceVersion, e.GenerateName = &o, o.GetResourceVersion(), o.GetGenerateName()
 		}
@@ -171,10 +173,10 @@ func (l *Ledger) keepOriginals(call apicall.Call, targets []unstructured.Unstruc
 }
 
 // entry needs the lock.
-func (l *Ledger) entry(resource schema.GroupVersionResource, namespace, name string) *entry {
-	ref := state.Ref{Resource: resource.GroupResource(), Namespace: namespace, Name: name}
+func (l *Ledger) entry(call apicall.Call, namespace, name string) *entry {
+	ref := state.Ref{Resource: call.Resource.GroupResource(), Namespace: namespace, Name: name}
 	if l.byName[ref] == nil {
-		l.byName[ref] = &entry{Ref: ref, version: resource.Version, makers: map[types.UID]state.Maker{}}
+		l.byName[ref] = &entry{Ref: ref, version: call.Resource.Version, routine: call.IsRoutine(), makers: map[types.UID]state.Maker{}}
 		l.entries = append(l.entries, l.byName[ref])
 	}
 	return l.byName[ref]
@@ -189,11 +191,11 @@ func (l *Ledger) record(call apicall.Call, answer apicall.Answer, before uint64,
 		w.Name = o.Name
 	}
 	w.Object = state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: w.Name}
-	l.strayed = l.strayed || !l.inScope(w.Object)
+	l.strayed = l.strayed || !l.inScope(w.Object) && !call.IsRoutine()
 	if w.Name == "" {
 		return w
 	}
-	e := l.entry(call.Resource, call.Namespace, w.Name)
+	e := l.entry(call, call.Namespace, w.Name)
 	if w.Created {
 		e.makers[o.UID], e.GenerateName = by, o.GenerateName
 	}
@@ -243,6 +245,10 @@ func (l *Ledger) written() (entries []entry) {
 	return entries
 }
 
+func (l *Ledger) compared() []entry {
+	return slices.DeleteFunc(l.written(), func(e entry) bool { return e.routine })
+}
+
 func (l *Ledger) objects(e entry) dynamic.ResourceInterface {
 	return l.cluster.Admin.Resource(e.Resource.WithVersion(e.version)).Namespace(e.Namespace)
 }
@@ -262,12 +268,12 @@ func (l *Ledger) read(ctx context.Context, e entry) (state.Object, error) {
 
 // Snapshot reads each object that has been written.
 func (l *Ledger) Snapshot(ctx context.Context) (state.Snapshot, error) {
-	return l.readAll(ctx, l.written())
+	return l.readAll(ctx, l.compared())
 }
 
 // MadeBy reads the objects that one maker has created, and that still exist.
 func (l *Ledger) MadeBy(ctx context.Context, maker state.Maker) ([]state.Object, error) {
-	entries := l.written()
+	entries := l.compared()
 	l.mu.Lock()
 	entries = slices.DeleteFunc(entries, func(e entry) bool { return !slices.Contains(slices.Collect(maps.Values(e.makers)), maker) })
 	l.mu.Unlock()

@@ -14,11 +14,11 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 )
 
-// RemoveStrays deletes what the operator and the test created outside the scope, and nothing else.
+// RemoveStrays deletes what the operator and the test created and a reset would leave, and nothing else.
 func (l *Ledger) RemoveStrays(ctx context.Context) error {
 	var errs []error
 	for _, e := range slices.Backward(l.written()) {
-		if !l.inScope(e.Ref) {
+		if !l.inScope(e.Ref) || e.routine { // A reset spares an election's Lease.
 			errs = append(errs, l.remove(ctx, e))
 		}
 	}

@@ -126,7 +126,7 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 	if call.Verb == "watch" {
 		r.noteWatch(call.Resource.GroupResource())
 	}
-	if !call.IsWrite() || call.IsRoutine() { // A recorder would wait ten seconds to try again.
+	if bypassesLedger(call) {
 		return w.next.RoundTrip(request)
 	}
 	// kill may be waiting for a write whose webhook makes this one, so a dead process must not wait for the lock.
@@ -134,11 +134,15 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 		w.writing.RLock()
 		defer w.writing.RUnlock()
 	}
-	if w.dead.Load() || !r.spendWrite() {
+	if w.dead.Load() || !call.IsRoutine() && !r.spendWrite() {
 		if request.Body != nil {
 			_ = request.Body.Close()
 		}
 		return nil, errKilled
+	}
+	if call.IsRoutine() { // It comes by the clock, so no run would repeat a misfortune at it.
+		response, _, err := r.send(w.next, request, call, state.Operator)
+		return response, err
 	}
 	after := func(*Write) {}
 	if r.conditions.Misfortune != nil {

@@ -124,11 +124,16 @@ type testWire struct {
 
 func (w testWire) RoundTrip(request *http.Request) (*http.Response, error) {
 	call := apicall.Of(request)
-	if !call.IsWrite() || call.IsRoutine() {
+	if bypassesLedger(call) {
 		return w.next.RoundTrip(request)
 	}
 	response, _, err := w.run.send(w.next, request, call, state.Test)
 	return response, err
+}
+
+// bypassesLedger lets Events be recorded even by a dead process, whose recorder would wait ten seconds to try again.
+func bypassesLedger(call apicall.Call) bool {
+	return !call.IsWrite() || call.IsRoutine() && call.Resource.Resource == "events" && call.Verb != "delete" && call.Verb != "deletecollection"
 }
 
 // send ends the run at a refusal, which the writer might ignore or retry for ever.
