@@ -103,6 +103,21 @@ func TestAnOlderObjectKeepsItsLastFinalizer(t *testing.T) {
 	g.Expect(direct.Patch(t.Context(), held, release)).To(Succeed())
 }
 
+func TestWhatAStrangerHasMadeADependentIsNotTakenAlong(t *testing.T) {
+	t.Parallel()
+	namespace, older := olderNamespace(t)
+	subject := subjectIn(t, namespace, sound)
+	subject.Steps = []audit.Step{func(ctx context.Context, c client.Client) error {
+		child, o := &corev1.ConfigMap{}, older()
+		err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: "blog"}, child)
+		o.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: child.Name, UID: child.UID}}
+		// The edit makes the ledger keep an original with that owner, which it must not put back.
+		return errors.Join(err, direct.Update(ctx, o), c.Patch(ctx, o, mergePatch(`{"data":{"by":"a step"}}`)))
+	}}
+	expectRefusal(t, subject, `take along ConfigMap \S+/older`)
+	expectIntact(t, older())
+}
+
 // The client "direct" stands for Kubernetes' controllers, whose writes pass no ledger.
 func TestWhatOthersMadeDuringTheRunMayBeDeleted(t *testing.T) {
 	t.Parallel()

@@ -37,8 +37,7 @@ func (e OlderError) Error() string {
 
 // guard returns nothing if the write may be sent. A response is the server's rejection of its dry run.
 func (l *Ledger) guard(next http.RoundTripper, r *http.Request, call apicall.Call, targets []unstructured.Unstructured) (*http.Response, error) {
-	deletes := call.Verb == "delete" || call.Verb == "deletecollection" || call.Subresource == "eviction"
-	if !deletes && call.Verb == "create" {
+	if !deletes(call) && call.Verb == "create" {
 		return nil, nil
 	}
 	for _, target := range targets {
@@ -46,13 +45,20 @@ func (l *Ledger) guard(next http.RoundTripper, r *http.Request, call apicall.Cal
 		switch older, err := l.mayBeOlder(r.Context(), o); {
 		case err != nil:
 			return nil, err
-		case older && deletes:
+		case older && deletes(call):
 			return nil, OlderError{call, "delete " + o.String()}
 		case older:
 			return l.guardEdit(next, r, call, o)
 		}
 	}
-	return nil, nil
+	if !deletes(call) {
+		return nil, nil
+	}
+	return nil, l.guardAdopted(r.Context(), call, targets)
+}
+
+func deletes(call apicall.Call) bool {
+	return call.Verb == "delete" || call.Verb == "deletecollection" || call.Subresource == "eviction"
 }
 
 // guardEdit asks the server for the outcome, since only that knows what a patch and the webhooks will do.

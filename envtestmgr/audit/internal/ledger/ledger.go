@@ -133,7 +133,7 @@ func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call
 	return response, w, nil
 }
 
-// targets reads the objects that a write is aimed at, unless the run has created one of that name.
+// targets reads the objects that a write is aimed at. It leaves out those that the guard is sure to pass.
 func (l *Ledger) targets(r *http.Request, call apicall.Call) ([]unstructured.Unstructured, error) {
 	switch objects := l.cluster.Admin.Resource(call.Resource).Namespace(call.Namespace); {
 	case call.Verb == "deletecollection":
@@ -143,7 +143,7 @@ func (l *Ledger) targets(r *http.Request, call apicall.Call) ([]unstructured.Uns
 			return nil, err
 		}
 		return list.Items, nil
-	case call.Name != "" && !l.created(state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: call.Name}):
+	case call.Name != "" && (!l.created(call) || deletes(call) && !slices.Contains(l.cluster.Fresh, call.Namespace)):
 		o, err := objects.Get(r.Context(), call.Name, metav1.GetOptions{})
 		if err != nil {
 			return nil, ignoreNotFound(err)
@@ -153,7 +153,8 @@ func (l *Ledger) targets(r *http.Request, call apicall.Call) ([]unstructured.Uns
 	return nil, nil
 }
 
-func (l *Ledger) created(name state.Ref) bool {
+func (l *Ledger) created(call apicall.Call) bool {
+	name := state.Ref{Resource: call.Resource.GroupResource(), Namespace: call.Namespace, Name: call.Name}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.byName[name] != nil && len(l.byName[name].makers) > 0

@@ -8,10 +8,12 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 )
 
 // RemoveStrays deletes what the operator and the test created and a reset would leave, and nothing else.
@@ -29,6 +31,10 @@ func (l *Ledger) remove(ctx context.Context, e entry) error {
 	o, err := l.read(ctx, e)
 	if err != nil || o.Maker == state.Others {
 		return err
+	}
+	call := apicall.Call{Verb: "delete", Resource: o.Resource, Namespace: e.Namespace, Name: e.Name}
+	if err := l.guardAdopted(ctx, call, []unstructured.Unstructured{*o.Unstructured}); err != nil {
+		return fmt.Errorf("cannot remove %s: %w", o, err)
 	}
 	err = l.objects(e).Delete(ctx, e.Name, metav1.DeleteOptions{
 		Preconditions: metav1.NewUIDPreconditions(string(o.GetUID())), GracePeriodSeconds: new(int64), PropagationPolicy: new(metav1.DeletePropagationBackground),
