@@ -11,6 +11,7 @@ import (
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/timeline"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 )
 
@@ -30,7 +31,7 @@ func (m *Moment) Crash(ctx context.Context) {
 	if m.process.dead.Swap(true) {
 		return
 	}
-	m.timeline.add(mark{text: "killed, and started again", struck: true, fatal: true})
+	m.timeline.Add(timeline.Mark{Text: "killed, and started again", Struck: true, Fatal: true})
 	successor, predecessor := m.succeed()
 	// A step may be waiting in a Settle of its own, so the run's goroutine cannot do this.
 	go func() {
@@ -63,7 +64,7 @@ func (m *Moment) BeginLag() *Lag {
 
 // Keep has the lag last until the operator comes to rest, or stands still and waits.
 func (l *Lag) Keep(what string) {
-	l.run.timeline.add(mark{text: what, struck: true})
+	l.run.timeline.Add(timeline.Mark{Text: what, Struck: true})
 	l.mu.Lock()
 	// An error that is due to a stale cache, such as a conflict, is how an operator should wait for it.
 	l.ends = append(l.ends, l.manager.Tolerate(func(error) bool { return true }), func() { l.run.Mark("the cache catches up") })

@@ -20,6 +20,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/mortal"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/timeline"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/controllers"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer"
@@ -27,8 +28,6 @@ import (
 
 // cachePatience bounds the wait for an event that may never come, as when a watch is down.
 const cachePatience = 2 * time.Second
-
-var errKilled = errors.New("killed")
 
 // process is the operator from one start until its death.
 type process struct {
@@ -88,7 +87,7 @@ func (p *process) start(ctx context.Context, predecessor *process) error {
 	alive.Store(p, true)
 	_, err := envtestmgr.Start(ctx, r.stage.gc, config, p.options(), func(m manager.Manager) error {
 		p.manager.Store(m.(*envtestmgr.Manager))
-		r.timeline.follow(p.manager.Load())
+		r.timeline.Follow(p.manager.Load())
 		return r.stage.operator.Setup(m)
 	})
 	if err != nil {
@@ -138,7 +137,7 @@ func (w wire) RoundTrip(request *http.Request) (*http.Response, error) {
 		if request.Body != nil {
 			_ = request.Body.Close()
 		}
-		return nil, errKilled
+		return nil, timeline.ErrKilled
 	}
 	if call.IsRoutine() { // It comes by the clock, so no run would repeat a misfortune at it.
 		response, _, err := r.send(w.next, request, call, state.Operator)

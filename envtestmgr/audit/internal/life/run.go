@@ -21,6 +21,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/ledger"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/timeline"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 )
 
@@ -57,7 +58,7 @@ type Run struct {
 	conditions Conditions
 	scope      bridge.Extent
 	ledger     *ledger.Ledger
-	timeline   timeline
+	timeline   timeline.Timeline
 	abort      context.CancelCauseFunc
 	// refusal is the first of a write that would have cost an older object.
 	refusal atomic.Pointer[ledger.OlderError]
@@ -147,7 +148,7 @@ func (r *Run) send(next http.RoundTripper, request *http.Request, call apicall.C
 
 // Begin opens the record of another step. Step 0 is the operator's first start.
 func (r *Run) Begin(ctx context.Context, name string) error {
-	r.timeline.add(mark{text: name, step: true})
+	r.timeline.Add(timeline.Mark{Text: name, Step: true})
 	r.mu.Lock()
 	r.records = append(r.records, Record{})
 	r.mu.Unlock()
@@ -181,7 +182,13 @@ func (r *Run) Stop() {
 }
 
 // Mark adds a line to the timeline.
-func (r *Run) Mark(text string) { r.timeline.add(mark{text: text}) }
+func (r *Run) Mark(text string) { r.timeline.Add(timeline.Mark{Text: text}) }
+
+// Timeline has the reconciles around the misfortune, or else the first of the last step.
+func (r *Run) Timeline() []string { return r.timeline.Lines() }
+
+// LastError returns that of the last reconcile in this step whose item has not succeeded since.
+func (r *Run) LastError() error { return r.timeline.LastError() }
 
 // Record returns what the operator has done in the present step.
 func (r *Run) Record() Record {

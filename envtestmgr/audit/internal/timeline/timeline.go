@@ -1,4 +1,5 @@
-package life
+// Package timeline owns the account of a run that a finding shows: which reconciles and marks, and in what words.
+package timeline
 
 import (
 	"errors"
@@ -18,27 +19,33 @@ const (
 	maxWrites = 4
 )
 
-// timeline has the traces of a run's managers, and what the audit did in between.
-type timeline struct {
+// ErrKilled is the error of each write of a dead process.
+var ErrKilled = errors.New("killed")
+
+// Timeline has the traces of a run's managers, and what the audit did in between.
+type Timeline struct {
 	mu     sync.Mutex
 	traces []*envtestmgr.Trace
-	marks  []mark
+	marks  []Mark
 }
 
-type mark struct {
+// Mark is something that the audit did.
+type Mark struct {
 	at   time.Time
-	text string
-	// struck is whether it is the misfortune, fatal whether that is a crash, and step whether it begins a step.
-	struck, fatal, step bool
+	Text string
+	// Struck is whether it is the misfortune, Fatal whether that is a crash, and Step whether it begins a step.
+	Struck, Fatal, Step bool
 }
 
-func (t *timeline) follow(m *envtestmgr.Manager) {
+// Follow takes in a manager's reconciles from now on.
+func (t *Timeline) Follow(m *envtestmgr.Manager) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.traces = append(t.traces, m.Trace())
 }
 
-func (t *timeline) add(m mark) {
+// Add puts a mark at the present time.
+func (t *Timeline) Add(m Mark) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	m.at = time.Now()
@@ -46,15 +53,15 @@ func (t *timeline) add(m mark) {
 }
 
 // since returns the marks and reconciles of the step with the misfortune and all later ones, or else of the last.
-func (t *timeline) since() (marks []mark, reconciles []envtestmgr.Reconcile) {
+func (t *Timeline) since() (marks []Mark, reconciles []envtestmgr.Reconcile) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var start time.Time
 	first := 0
 	for n, m := range t.marks {
-		if m.struck {
+		if m.Struck {
 			break
-		} else if m.step {
+		} else if m.Step {
 			first, start = n+1, m.at
 		}
 	}
@@ -68,18 +75,18 @@ func (t *timeline) since() (marks []mark, reconciles []envtestmgr.Reconcile) {
 	return slices.Clone(t.marks[first:]), reconciles
 }
 
-// Timeline has the reconciles around the misfortune, or else the first of the last step.
-func (r *Run) Timeline() []string {
-	marks, reconciles := r.timeline.since()
+// Lines has the reconciles around the misfortune, or else the first of the last step.
+func (t *Timeline) Lines() []string {
+	marks, reconciles := t.since()
 	var entries []string
 	var struck int
 	var previous string
 	addMarks := func(until time.Time) {
 		for ; len(marks) > 0 && !marks[0].at.After(until); marks = marks[1:] {
-			if marks[0].struck {
+			if marks[0].Struck {
 				struck = len(entries)
 			}
-			entries, previous = append(entries, "-- "+marks[0].text), ""
+			entries, previous = append(entries, "-- "+marks[0].Text), ""
 		}
 	}
 	for _, reconcile := range reconciles {
@@ -87,8 +94,8 @@ func (r *Run) Timeline() []string {
 		if diedAtOnce(reconcile) {
 			continue
 		}
-		if len(marks) > 0 && marks[0].fatal && reconcile.Ended.After(marks[0].at) {
-			reconcile.Err = errKilled
+		if len(marks) > 0 && marks[0].Fatal && reconcile.Ended.After(marks[0].at) {
+			reconcile.Err = ErrKilled
 		}
 		// One that did nothing is worth its line only as the first after a mark.
 		idle := len(reconcile.Writes) == 0 && reconcile.Err == nil
@@ -113,13 +120,13 @@ func (r *Run) Timeline() []string {
 
 // diedAtOnce reports whether a reconcile is one that a dead process began before it was stopped.
 func diedAtOnce(r envtestmgr.Reconcile) bool {
-	return len(r.Writes) > 0 && r.Writes[0].Failure == errKilled.Error()
+	return len(r.Writes) > 0 && r.Writes[0].Failure == ErrKilled.Error()
 }
 
 // entry shows a reconcile that was killed as far as the write that it did not live to make.
 func entry(r envtestmgr.Reconcile) string {
-	if n := slices.IndexFunc(r.Writes, func(w envtestmgr.Write) bool { return w.Failure == errKilled.Error() }); n >= 0 {
-		r.Writes, r.Err = r.Writes[:n+1], errKilled
+	if n := slices.IndexFunc(r.Writes, func(w envtestmgr.Write) bool { return w.Failure == ErrKilled.Error() }); n >= 0 {
+		r.Writes, r.Err = r.Writes[:n+1], ErrKilled
 		r.Writes[n].Failure = "never sent"
 	}
 	lines := strings.Split(r.String(), "\n")
@@ -130,12 +137,12 @@ func entry(r envtestmgr.Reconcile) string {
 }
 
 // LastError returns that of the last reconcile in this step whose item has not succeeded since.
-func (r *Run) LastError() error {
-	_, reconciles := r.timeline.since()
+func (t *Timeline) LastError() error {
+	_, reconciles := t.since()
 	succeeded := map[[2]string]bool{}
 	for _, reconcile := range slices.Backward(reconciles) {
 		switch item := [2]string{reconcile.Controller, reconcile.Request}; {
-		case reconcile.Ended.IsZero() || succeeded[item] || errors.Is(reconcile.Err, errKilled):
+		case reconcile.Ended.IsZero() || succeeded[item] || errors.Is(reconcile.Err, ErrKilled):
 		case reconcile.Err != nil:
 			return reconcile.Err
 		default:
