@@ -55,7 +55,7 @@ linters:
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr/audit, desc: the audit builds on the manager}
         manager-base:
-          files: ["${base-path}/envtestmgr/internal/apicall/**", "${base-path}/envtestmgr/internal/monitor/**", "${base-path}/envtestmgr/internal/diagnose/**", "!$test"]
+          files: ["${base-path}/envtestmgr/internal/apicall/**", "${base-path}/envtestmgr/internal/delivery/**", "${base-path}/envtestmgr/internal/shutdown/**", "${base-path}/envtestmgr/internal/monitor/**", "${base-path}/envtestmgr/internal/diagnose/**", "!$test"]
           list-mode: lax
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: the other parts build on this one}
@@ -72,6 +72,7 @@ linters:
           files: ["${base-path}/envtestmgr/internal/queue/**", "${base-path}/envtestmgr/internal/informer/**", "${base-path}/envtestmgr/internal/goroutines/**", "!$test"]
           list-mode: lax
           allow:
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds
@@ -86,6 +87,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall
+            - github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/goroutines
             - github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer

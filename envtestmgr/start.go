@@ -10,6 +10,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/shutdown"
 )
 
 // Start is [New], then each setup, then a running manager, with metrics off and
@@ -50,7 +51,7 @@ func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options
 		return nil, err
 	}
 	if link := m.group.link; link != nil {
-		go m.stopWithServer(link.Control.Admin)
+		go shutdown.Watch(m.running, link.Control.Admin, m.stop) // So that Stop may come after testEnv.Stop.
 	}
 	go func() { _ = m.run(context.WithoutCancel(ctx)) }() // Settle and Stop return its error.
 

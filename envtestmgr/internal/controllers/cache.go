@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/informer"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
@@ -80,7 +81,7 @@ func (k *kindSource) String() string {
 
 // GetInformer is the cache's.
 func (c *Cache) GetInformer(ctx context.Context, obj client.Object, options ...cache.InformerGetOption) (cache.Informer, error) {
-	if !informer.IsSource(stacks.Current()) {
+	if !delivery.IsSource(stacks.Current()) {
 		return c.Cache.GetInformer(ctx, obj, options...)
 	}
 	s := c.set

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/utils/ptr"
 
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/target"
 )
 
@@ -101,7 +102,7 @@ func (f *feed) sendMarker() bool {
 	if news == last || f.initial != nil {
 		return true
 	}
-	if !f.send(watch.Event{Type: watch.Deleted, Object: f.marker(news, f.resourceVersion)}) {
+	if !f.send(watch.Event{Type: watch.Deleted, Object: delivery.Marker(f.example, news, f.resourceVersion)}) {
 		return false
 	}
 	f.set.mu.Do(func() { f.lastMarker = news })

@@ -12,6 +12,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
@@ -37,21 +38,7 @@ type handler struct {
 
 	// These are under the set's lock.
 	passed   uint64 // the last marker
-	deferred map[types.NamespacedName]update
-}
-
-type update struct{ before, after any }
-
-func (u update) String() string {
-	if u.before == u.after {
-		return "resynced"
-	}
-	return "changed"
-}
-
-func keyOfEvent(obj any) types.NamespacedName {
-	name, _ := toolscache.DeletionHandlingObjectToName(obj) // With no namespace, it concerns every run.
-	return name.AsNamespacedName()
+	deferred map[types.NamespacedName]delivery.Update
 }
 
 func (h *handler) OnAdd(obj any, isInInitialList bool) {
@@ -67,26 +54,26 @@ func (h *handler) OnAdd(obj any, isInInitialList bool) {
 func (h *handler) OnUpdate(before, after any) {
 	h.calling.Lock()
 	defer h.calling.Unlock()
-	if earlier, has := h.takeDeferred(keyOfEvent(after)); has {
-		before = earlier.before
+	if earlier, has := h.takeDeferred(delivery.Key(after)); has {
+		before = earlier.Before
 	}
-	h.offer(update{before, after})
+	h.offer(delivery.Update{Before: before, After: after})
 }
 
 func (h *handler) OnDelete(obj any) {
-	if news, is := asMarker(obj); is {
+	if news, is := delivery.AsMarker(obj); is {
 		h.informer.set.mu.Update(func() { h.passed = news })
 		return
 	}
 	h.calling.Lock()
 	defer h.calling.Unlock()
-	if u, has := h.takeDeferred(keyOfEvent(obj)); has {
-		h.tell(obj, u.String(), func() { h.inner.OnUpdate(u.before, u.after) })
+	if u, has := h.takeDeferred(delivery.Key(obj)); has {
+		h.tell(obj, u.String(), func() { h.inner.OnUpdate(u.Before, u.After) })
 	}
 	h.tell(obj, "deleted", func() { h.inner.OnDelete(obj) })
 }
 
-func (h *handler) takeDeferred(key types.NamespacedName) (u update, has bool) {
+func (h *handler) takeDeferred(key types.NamespacedName) (u delivery.Update, has bool) {
 	h.informer.set.mu.Do(func() {
 		u, has = h.deferred[key]
 		delete(h.deferred, key)
@@ -95,10 +82,10 @@ func (h *handler) takeDeferred(key types.NamespacedName) (u update, has bool) {
 }
 
 // offer passes an update on, unless each run that covers it holds it back.
-func (h *handler) offer(u update) {
-	s, key := h.informer.set, keyOfEvent(u.after)
-	o, isObject := u.after.(metav1.Object)
-	isResync := isObject && u.before == u.after // A list that is made again has other pointers.
+func (h *handler) offer(u delivery.Update) {
+	s, key := h.informer.set, delivery.Key(u.After)
+	o, isObject := u.After.(metav1.Object)
+	isResync := isObject && u.IsResync()
 	var held bool
 	s.mu.Do(func() {
 		for _, r := range s.runs {
@@ -106,7 +93,7 @@ func (h *handler) offer(u update) {
 				continue
 			}
 			d, defers := r.deferred[diagnose.Object{Resource: h.informer.target.Stored(), NamespacedName: key}]
-			if held = isResync || defers && bridge.RevisionOf(o.GetResourceVersion()) > d.after && d.pulse.Explains(u.before, u.after); !held {
+			if held = isResync || defers && bridge.RevisionOf(o.GetResourceVersion()) > d.after && d.pulse.Explains(u.Before, u.After); !held {
 				break
 			}
 		}
@@ -117,7 +104,7 @@ func (h *handler) offer(u update) {
 		}
 	})
 	if !held {
-		h.tell(u.after, u.String(), func() { h.inner.OnUpdate(u.before, u.after) })
+		h.tell(u.After, u.String(), func() { h.inner.OnUpdate(u.Before, u.After) })
 	}
 }
 
@@ -133,7 +120,7 @@ func (h *handler) tell(obj any, what string, call func()) {
 	if h.role == enqueuer {
 		work = rounds.Work{Nudges: 1}
 	}
-	defer s.mu.Do(func() { s.count(keyOfEvent(obj).Namespace, work) })
+	defer s.mu.Do(func() { s.count(delivery.Key(obj).Namespace, work) })
 	s.Log.Handle(func() string { return h.describe(obj, what) }, call)
 }
 
@@ -144,7 +131,7 @@ func (h *handler) describe(obj any, what string) string {
 			resource = h.informer.target.Resource.Resource
 		}
 	})
-	return resource + " " + diagnose.Name(keyOfEvent(obj)) + " " + what
+	return resource + " " + diagnose.Name(delivery.Key(obj)) + " " + what
 }
 
 // flush offers each deferred update again, in the background.
@@ -169,8 +156,8 @@ func (h *handler) flush() {
 	defer s.mu.Update(func() { s.flushing-- })
 	h.calling.Lock()
 	defer h.calling.Unlock()
-	var deferred map[types.NamespacedName]update
-	s.mu.Do(func() { deferred, h.deferred = h.deferred, map[types.NamespacedName]update{} })
+	var deferred map[types.NamespacedName]delivery.Update
+	s.mu.Do(func() { deferred, h.deferred = h.deferred, map[types.NamespacedName]delivery.Update{} })
 	for _, u := range deferred {
 		h.offer(u)
 	}
@@ -182,7 +169,7 @@ type registration struct {
 }
 
 func (r *registration) HasSynced() bool {
-	return syncedSoon(r.ResourceEventHandlerRegistration.HasSynced)
+	return delivery.SyncedSoon(r.ResourceEventHandlerRegistration.HasSynced)
 }
 
 func (i *informer) AddEventHandler(inner toolscache.ResourceEventHandler) (toolscache.ResourceEventHandlerRegistration, error) {
@@ -197,19 +184,14 @@ func (i *informer) AddEventHandlerWithResyncPeriod(inner toolscache.ResourceEven
 func (i *informer) AddEventHandlerWithOptions(inner toolscache.ResourceEventHandler, options toolscache.HandlerOptions,
 ) (toolscache.ResourceEventHandlerRegistration, error) {
 	h := &handler{role: general, inner: inner}
-	if IsSource(stacks.Current()) {
+	if delivery.IsSource(stacks.Current()) {
 		h.role = enqueuer
 	}
 	return i.addHandler(h, options)
 }
 
-// IsSource reports whether g is the one in which a source.Kind asks for its informer and adds its handler.
-func IsSource(g stacks.Goroutine) bool {
-	return g.Calls("controller-runtime/pkg/internal/source.(*Kind[")
-}
-
 func (i *informer) addHandler(h *handler, options toolscache.HandlerOptions) (toolscache.ResourceEventHandlerRegistration, error) {
-	h.informer, h.deferred = i, map[types.NamespacedName]update{}
+	h.informer, h.deferred = i, map[types.NamespacedName]delivery.Update{}
 	inner, err := i.SharedIndexInformer.AddEventHandlerWithOptions(h, options)
 	if err != nil {
 		return nil, err

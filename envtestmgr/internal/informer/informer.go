@@ -5,17 +5,15 @@ import (
 	"fmt"
 	"runtime/pprof"
 	"slices"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	toolscache "k8s.io/client-go/tools/cache"
 
-	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/target"
 )
@@ -27,11 +25,7 @@ const markerPatience = 2 * time.Second
 type Constructor = func(toolscache.ListerWatcher, runtime.Object, time.Duration, toolscache.Indexers) toolscache.SharedIndexInformer
 
 // informer is a real informer, with all that goes in and comes out counted.
-//
-// Nothing tells when an informer has passed an event on to each handler. So what
-// it is sent is followed by a marker: the deletion of an object that cannot
-// exist. That changes nothing in the cache, and no handler or transform of the
-// user's is shown it. A handler that has passed it has been told of all before it.
+// Each event is followed by a [delivery.Marker].
 type informer struct {
 	toolscache.SharedIndexInformer
 	*stream
@@ -73,54 +67,11 @@ func (i *informer) RunWithContext(ctx context.Context) {
 }
 
 func (i *informer) HasSynced() bool {
-	return syncedSoon(i.SharedIndexInformer.HasSynced)
-}
-
-// syncedSoon answers client-go's WaitForCacheSync as soon as the answer is yes. That looks
-// only every 100 ms, and a manager's start waits for it up to three times in a row.
-func syncedSoon(hasSynced func() bool) bool {
-	const pollPeriod = 100 * time.Millisecond
-	if hasSynced() {
-		return true
-	}
-	if !stacks.Current().Calls("client-go/tools/cache.WaitForCacheSync") {
-		return false
-	}
-	return wait.PollUntilContextTimeout(context.Background(), time.Millisecond, pollPeriod, false,
-		func(context.Context) (bool, error) { return hasSynced(), nil }) == nil
-}
-
-// markerName has two slashes, which no object's key in a store can have.
-const markerName = "envtest-gc/settle/marker"
-
-func (i *informer) marker(news uint64, resourceVersion string) runtime.Object {
-	marker := i.example.DeepCopyObject()
-	o := marker.(metav1.Object)
-	o.SetName(markerName)
-	o.SetUID(types.UID(strconv.FormatUint(news, 10)))
-	o.SetResourceVersion(resourceVersion) // The informer's next watch starts there.
-	return marker
-}
-
-func asMarker(obj any) (news uint64, is bool) {
-	o, ok := obj.(metav1.Object)
-	if !ok || o.GetName() != markerName {
-		return 0, false
-	}
-	news, _ = strconv.ParseUint(string(o.GetUID()), 10, 64)
-	return news, true
+	return delivery.SyncedSoon(i.SharedIndexInformer.HasSynced)
 }
 
 func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
-	if transform == nil {
-		return i.SharedIndexInformer.SetTransform(nil)
-	}
-	return i.SharedIndexInformer.SetTransform(func(obj any) (any, error) {
-		if _, is := asMarker(obj); is {
-			return obj, nil
-		}
-		return transform(obj)
-	})
+	return i.SharedIndexInformer.SetTransform(delivery.SkippingMarkers(transform))
 }
 
 // awaitHandlers returns once each handler has been told of all that the informer has been sent.

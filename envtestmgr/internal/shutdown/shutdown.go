@@ -1,4 +1,6 @@
-package envtestmgr
+// Package shutdown owns the noticing of an API server's end. kube-apiserver waits a minute for open
+// watches and tells them nothing, but it closes its listener and its idle connections at once.
+package shutdown
 
 import (
 	"context"
@@ -13,11 +15,8 @@ import (
 // probeDelay keeps a TLS handshake out of a manager's start, and bounds the rate of probes where a proxy keeps no idle connections.
 const probeDelay = 200 * time.Millisecond
 
-// stopWithServer stops the manager when its server shuts down, so that Stop may come after testEnv.Stop.
-//
-// kube-apiserver waits a minute for open watches and tells them nothing, but it closes its listener and
-// its idle connections at once. So one connection is kept idle, and when it closes, a new one is tried.
-func (m *Manager) stopWithServer(admin *rest.Config) {
+// Watch calls stop when the server shuts down, unless ctx ends first. It keeps one connection idle, and tries a new one when that closes.
+func Watch(ctx context.Context, admin *rest.Config, stop func()) {
 	closed := make(chan struct{}, 1)
 	config := rest.CopyConfig(admin)
 	config.NextProtos = []string{"http/1.1"}
@@ -34,7 +33,7 @@ func (m *Manager) stopWithServer(admin *rest.Config) {
 	}
 	defer utilnet.CloseIdleConnectionsFor(httpClient.Transport)
 	client, err := discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
-	for ctx := m.running; err == nil && ctx.Err() == nil; {
+	for err == nil && ctx.Err() == nil {
 		select {
 		case <-time.After(probeDelay):
 		case <-ctx.Done():
@@ -42,7 +41,8 @@ func (m *Manager) stopWithServer(admin *rest.Config) {
 		}
 		switch failure := client.RESTClient().Get().AbsPath("/livez/ping").MaxRetries(0).Do(ctx).Error(); {
 		case utilnet.IsConnectionRefused(failure):
-			m.stop()
+			stop()
+			return
 		case failure == nil:
 			select {
 			case <-closed:
