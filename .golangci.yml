@@ -46,7 +46,7 @@ linters:
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestmgr, desc: it must not raise a user's versions}
         bridge:
-          files: ["${base-path}/envtestgc/bridge/**", "${base-path}/envtestmgr/internal/**", "!$test"]
+          files: ["${base-path}/envtestgc/bridge/**", "${base-path}/envtestgc/internal/**", "${base-path}/envtestmgr/internal/**", "!$test"]
           deny:
             - {pkg: github.com/envtest-gc/envtest-gc/envtestgc$, desc: only the bridge is shared}
             - {pkg: github.com/envtest-gc/envtest-gc/envtestgc/settling, desc: only the bridge is shared}

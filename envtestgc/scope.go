@@ -2,24 +2,18 @@ package envtestgc
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
-	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
+	"github.com/envtest-gc/envtest-gc/envtestgc/internal/reset"
 )
 
 // Scope is one test's part of the cluster: whatever has been created since
 // [Sidecar.Scope] returned it. Its methods are safe for concurrent use.
 type Scope struct {
-	sidecar  *Sidecar
-	begun    begunScope
-	requeues requeues // as of its beginning
+	sidecar *Sidecar
+	begun   *reset.Scope
 }
 
 // Leak is an object that is left of a [Scope].
@@ -31,15 +25,7 @@ type Leak struct {
 
 // String gives one line.
 func (l Leak) String() string {
-	return describe(l.Kind, l.Namespace, l.Name) + " stays: " + l.Why
-}
-
-func describe(kind, namespace, name string) string {
-	name = strings.TrimPrefix(namespace+"/"+name, "/")
-	if strings.ContainsFunc(name, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		name = strconv.Quote(name)
-	}
-	return kind + " " + name
+	return bridge.Describe(l.Kind, l.Namespace, l.Name) + " stays: " + l.Why
 }
 
 // GomegaString has Gomega print a leak as [Leak.String] does.
@@ -51,18 +37,15 @@ func (l Leak) GomegaString() string { return l.String() }
 //
 // Scopes may nest. If the reset of any other scope takes this one's objects, its next call fails.
 func (s *Sidecar) Scope(ctx context.Context, namespaces ...string) (*Scope, error) {
-	counted := make(chan requeues, 1)
-	go func() { counted <- countRequeues() }()
-	answer, err := s.call(ctx, http.MethodPost, "/scope", url.Values{"namespace": namespaces, "output": {"json"}})
+	link, err := s.Bridge()
 	if err != nil {
 		return nil, err
 	}
-	begun := begunScope{bridge.Extent{Namespaces: slices.Clone(namespaces)}, stacks.Current().ID}
-	if err := json.Unmarshal([]byte(answer), &begun.Extent); err != nil {
+	begun, err := s.scopes.Begin(ctx, link, namespaces)
+	if err != nil {
 		return nil, err
 	}
-	s.scopes.add(begun)
-	return &Scope{sidecar: s, begun: begun, requeues: <-counted}, nil
+	return &Scope{sidecar: s, begun: begun}, nil
 }
 
 // Settle promises what [Sidecar.Settle] does, for the scope's namespaces. It
@@ -86,8 +69,27 @@ func (s *Scope) Leaks(ctx context.Context) ([]Leak, error) {
 			return nil, err
 		}
 	}
-	list, err := ask[struct{ Leaks []Leak }](ctx, s, "/leaks", url.Values{"output": {"json"}})
+	list, err := bridge.Ask[struct{ Leaks []Leak }](ctx, &s.sidecar.link, s.begun.Extent, "/leaks", url.Values{"output": {"json"}})
 	return list.Leaks, err
+}
+
+// Reset removes all that [Scope.Leaks] would return. It first deletes in the
+// ordinary way, so that reconcilers finalize what is theirs, and then strips the
+// finalizers that are left and force-deletes Pods. Afterwards each name, and the
+// scope itself, can be used again.
+//
+// It waits for a finalizer while a controller in this process is at work on it,
+// until ten seconds have passed with no progress. It then strips it, with a warning.
+//
+// It deletes nothing outside the scope. An older object that one in the scope
+// has adopted loses that owner, and stays. If something older is in its way, it
+// fails with [ErrObstructed] and names that. While the sidecar is paused it fails
+// with [ErrPaused].
+func (s *Scope) Reset(ctx context.Context) error {
+	if err := s.usable(); err != nil {
+		return err
+	}
+	return s.begun.Reset(ctx)
 }
 
 func (s *Scope) usable() error {
@@ -95,14 +97,4 @@ func (s *Scope) usable() error {
 		return errors.New("the scope was never begun: call Sidecar.Scope, and check its error")
 	}
 	return s.sidecar.usable()
-}
-
-// ask calls a route of a scope that answers in JSON.
-func ask[T any](ctx context.Context, s *Scope, route string, query url.Values) (answer T, err error) {
-	query.Set("scope", s.begun.Mark)
-	text, err := s.sidecar.call(ctx, http.MethodPost, route, query)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &answer)
-	}
-	return answer, err
 }

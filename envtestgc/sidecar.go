@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/internal/reset"
 )
 
 // exitLag is how long after its port closes a child may take to be seen as exited.
@@ -37,7 +38,7 @@ type Sidecar struct {
 	existingCluster bool
 	child           *child // nil if the sidecar is wrap's or up's
 	seat            *seat  // nil but on a warm cluster
-	scopes          begunScopes
+	scopes          reset.Scopes
 	link            bridge.Link
 	scheme          *runtime.Scheme
 	stopTimeout     time.Duration

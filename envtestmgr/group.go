@@ -108,7 +108,7 @@ func (g *group) enlist(m *Manager) {
 
 func (g *group) dismiss(m *Manager) {
 	g.former.Store(m.owner, true)
-	g.update(func() { g.managers = without(g.managers, m) })
+	g.update(func() { g.managers = monitor.Without(g.managers, m) })
 }
 
 func (g *group) all() (managers []*Manager) {

@@ -152,7 +152,7 @@ func (m *Manager) awaitRunning(ctx context.Context) error {
 			return cmp.Or(err, failure)
 		}
 		if listens := (*server).StartedChecker(); listens == nil || listens(&http.Request{}) == nil {
-			m.group.update(func() { m.webhooks = without(m.webhooks, server) })
+			m.group.update(func() { m.webhooks = monitor.Without(m.webhooks, server) })
 			continue
 		}
 		select {
@@ -161,8 +161,4 @@ func (m *Manager) awaitRunning(ctx context.Context) error {
 			return monitor.GaveUp(ctx, "the webhook server of the manager made at "+m.origin+" does not listen")
 		}
 	}
-}
-
-func without[T comparable](all []T, one T) []T {
-	return slices.DeleteFunc(all, func(other T) bool { return other == one })
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/queue"
 )
 
@@ -63,7 +64,7 @@ func (w *watchdog) checkStart(ctx context.Context, seat *seat) error {
 	g.update(func() {
 		p = m.phase
 		if neverStarted = p == made && !m.settingUp && time.Since(seat.since) > startPatience && slices.Contains(g.managers, m); neverStarted {
-			g.managers = without(g.managers, m) // Start brings it back.
+			g.managers = monitor.Without(g.managers, m) // Start brings it back.
 		}
 	})
 	if neverStarted {

@@ -2,8 +2,6 @@ package bridge
 
 import (
 	"context"
-	"encoding/json"
-	"net/http"
 	"net/url"
 	"strconv"
 
@@ -66,21 +64,15 @@ func RevisionOf(resourceVersion string) uint64 {
 
 // WritesSince returns a history that takes in every write acknowledged before the call.
 func (l *Link) WritesSince(ctx context.Context, since uint64) (History, error) {
-	return l.history(ctx, since, url.Values{})
+	return l.history(ctx, Extent{}, since, url.Values{})
 }
 
 // SettleSidecarSince is [Link.SettleSidecar] and then [Link.WritesSince], in one request.
 func (l *Link) SettleSidecarSince(ctx context.Context, x Extent, since uint64) (History, error) {
-	query := x.query()
-	query.Set("settle", "true")
-	return l.history(ctx, since, query)
+	return l.history(ctx, x, since, url.Values{"settle": {"true"}})
 }
 
-func (l *Link) history(ctx context.Context, since uint64, query url.Values) (h History, err error) {
+func (l *Link) history(ctx context.Context, x Extent, since uint64, query url.Values) (History, error) {
 	query.Set("since", strconv.FormatUint(since, 10))
-	answer, err := l.Call(ctx, http.MethodPost, "/writes", query)
-	if err == nil {
-		err = json.Unmarshal([]byte(answer), &h)
-	}
-	return h, err
+	return Ask[History](ctx, l, x, "/writes", query)
 }

@@ -34,7 +34,8 @@ func TestASoundOperatorPassesEveryCheck(t *testing.T) {
 	subject := newSubject(t, hasRole("")(true))
 	subject.Output, subject.Accept = &output, []string{"repair/service"}
 	audit.Test(t, gc, cfg, subject)
-	NewWithT(t).Expect(output.String()).To(MatchRegexp(`(?s)role: 1 run.*crash: 1 run.*stale: 1 run.*repair: 1 run.*delete: 8 runs.*rest: 1 run.*and not found: repair/service`))
+	// It writes once, or twice if it hears of its ConfigMap's deletion before its Site's.
+	NewWithT(t).Expect(output.String()).To(MatchRegexp(`(?s)role: 1 run.*crash: [12] run.*stale: [12] run.*repair: 1 run.*delete: 8 runs.*rest: 1 run.*and not found: repair/service`))
 }
 
 // The step settles by itself, so the crash comes in the middle of it.

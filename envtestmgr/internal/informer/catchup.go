@@ -2,11 +2,9 @@ package informer
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
@@ -123,14 +121,5 @@ func (st *stream) lastHidden(ctx context.Context, t *target.Target, unknown []ui
 func (st *stream) unlistable(err error) error {
 	var name string
 	st.set.mu.Do(func() { name = st.String() })
-	if isRefusal(err) {
-		return diagnose.Obstructed("%s cannot be filled: %w", name, err)
-	}
-	return fmt.Errorf("envtest-gc: cannot check %s: %w", name, err)
-}
-
-// isRefusal reports whether the server has said no, and not "later".
-func isRefusal(err error) bool {
-	_, later := apierrors.SuggestsClientDelay(err)
-	return apierrors.ReasonForError(err) != metav1.StatusReasonUnknown && !later
+	return diagnose.Unlistable(name, err)
 }

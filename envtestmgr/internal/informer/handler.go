@@ -17,23 +17,11 @@ import (
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
 
-// role says what a handler's calls count as.
-type role int
-
-const (
-	// A general handler may write with any client, so each call is a step.
-	general role = iota
-	// An enqueuer is a controller's. Its calls are nudges, or a stream of events that every predicate drops would starve Settle.
-	enqueuer
-	// A probe is ours, and does nothing.
-	probe
-)
-
 // handler stands before one of the user's.
 type handler struct {
 	informer *informer
 	inner    toolscache.ResourceEventHandler
-	role     role
+	role     delivery.Role
 	calling  sync.Mutex // keeps a flush from calling inner beside the informer
 
 	// These are under the set's lock.
@@ -110,14 +98,14 @@ func (h *handler) offer(u delivery.Update) {
 
 // tell counts a call when it ends, by when it has woken whatever it wakes.
 func (h *handler) tell(obj any, what string, call func()) {
-	if h.role == probe {
+	if h.role == delivery.Probe {
 		return
 	}
 	s := h.informer.set
 	pprof.SetGoroutineLabels(s.labels.Handler)
 	defer pprof.SetGoroutineLabels(s.labels.Plumbing)
 	work := rounds.Work{Steps: 1}
-	if h.role == enqueuer {
+	if h.role == delivery.Enqueuer {
 		work = rounds.Work{Nudges: 1}
 	}
 	defer s.mu.Do(func() { s.count(delivery.Key(obj).Namespace, work) })
@@ -183,9 +171,9 @@ func (i *informer) AddEventHandlerWithResyncPeriod(inner toolscache.ResourceEven
 
 func (i *informer) AddEventHandlerWithOptions(inner toolscache.ResourceEventHandler, options toolscache.HandlerOptions,
 ) (toolscache.ResourceEventHandlerRegistration, error) {
-	h := &handler{role: general, inner: inner}
+	h := &handler{role: delivery.General, inner: inner}
 	if delivery.IsSource(stacks.Current()) {
-		h.role = enqueuer
+		h.role = delivery.Enqueuer
 	}
 	return i.addHandler(h, options)
 }
@@ -203,10 +191,7 @@ func (i *informer) addHandler(h *handler, options toolscache.HandlerOptions) (to
 		i.handlers = append(i.handlers, h)
 		i.news++ // It is told of all that the cache holds.
 	})
-	select {
-	case i.wantsMarker <- struct{}{}:
-	default:
-	}
+	i.askForMarker()
 	return &registration{inner, h}, nil
 }
 

@@ -60,7 +60,7 @@ func (i *informer) Run(stop <-chan struct{}) {
 
 func (i *informer) RunWithContext(ctx context.Context) {
 	// This one shows that the cache itself is current. Adding it fails only once the informer has stopped.
-	_, _ = i.addHandler(&handler{role: probe, inner: toolscache.ResourceEventHandlerFuncs{}}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration)})
+	_, _ = i.addHandler(&handler{role: delivery.Probe, inner: toolscache.ResourceEventHandlerFuncs{}}, toolscache.HandlerOptions{ResyncPeriod: new(time.Duration)})
 	defer i.set.mu.Update(func() { i.set.remove(i.stream) })
 	pprof.SetGoroutineLabels(i.set.labels.Plumbing)
 	i.SharedIndexInformer.RunWithContext(ctx)
@@ -72,6 +72,13 @@ func (i *informer) HasSynced() bool {
 
 func (i *informer) SetTransform(transform toolscache.TransformFunc) error {
 	return i.SharedIndexInformer.SetTransform(delivery.SkippingMarkers(transform))
+}
+
+func (i *informer) askForMarker() {
+	select {
+	case i.wantsMarker <- struct{}{}:
+	default:
+	}
 }
 
 // awaitHandlers returns once each handler has been told of all that the informer has been sent.
@@ -107,14 +114,14 @@ func (i *informer) check(ctx context.Context) error {
 		return diagnose.Obstructed("%s drops the deletion of an object that it does not hold, by which envtestmgr follows it: "+
 			"leave KUBE_FEATURE_InOrderInformers on, and have NewInformer pass on every event", name)
 	case failure != nil && !listed:
-		if _, err := i.server.ListWithContext(i.asAsker(ctx), metav1.ListOptions{Limit: 1}); isRefusal(err) {
+		if _, err := i.server.ListWithContext(i.asAsker(ctx), metav1.ListOptions{Limit: 1}); diagnose.IsRefusal(err) {
 			return i.unlistable(err)
 		}
 	case apierrors.IsForbidden(failure) || apierrors.IsMethodNotSupported(failure):
 		w, err := i.server.WatchWithContext(i.asAsker(ctx), metav1.ListOptions{ResourceVersion: "0"})
 		if err == nil {
 			w.Stop()
-		} else if isRefusal(err) {
+		} else if diagnose.IsRefusal(err) {
 			return diagnose.Obstructed("%s cannot watch: %w", name, err)
 		}
 	}

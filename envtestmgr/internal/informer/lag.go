@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/delivery"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
 
@@ -29,14 +31,11 @@ func (s *Set) Lag(resource schema.GroupResource, after uint64) (catchUp func()) 
 			if !slices.Contains(s.lags, l) {
 				return
 			}
-			s.lags = without(s.lags, l)
+			s.lags = monitor.Without(s.lags, l)
 			s.count("", rounds.Work{Steps: 1})
 			for _, i := range s.informersOf(resource) {
 				i.news++
-				select {
-				case i.wantsMarker <- struct{}{}:
-				default:
-				}
+				i.askForMarker()
 			}
 		})
 	}
@@ -100,7 +99,7 @@ func (s *Set) AwaitWrite(ctx context.Context, w bridge.Write) {
 			if news == 0 && !i.isToBeSent(w) {
 				news = i.news
 			}
-			if news == 0 || slices.ContainsFunc(i.handlers, func(h *handler) bool { return h.role == probe && h.passed < news }) {
+			if news == 0 || slices.ContainsFunc(i.handlers, func(h *handler) bool { return h.role == delivery.Probe && h.passed < news }) {
 				return "the write has not arrived"
 			}
 			return ""

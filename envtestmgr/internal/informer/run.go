@@ -9,6 +9,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 )
 
@@ -38,7 +39,7 @@ func (s *Set) Join(x bridge.Extent) *Run {
 
 // Leave ends the run, and has the updates delivered that it held back.
 func (r *Run) Leave() {
-	r.set.mu.Do(func() { r.set.runs = without(r.set.runs, r) })
+	r.set.mu.Do(func() { r.set.runs = monitor.Without(r.set.runs, r) })
 	r.set.flush()
 }
 

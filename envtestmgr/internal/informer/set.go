@@ -129,7 +129,7 @@ func (s *Set) add(st *stream) {
 }
 
 func (s *Set) remove(st *stream) {
-	st.stopped, s.streams = true, without(s.streams, st)
+	st.stopped, s.streams = true, monitor.Without(s.streams, st)
 	st.outside.Stop()
 }
 
@@ -146,8 +146,4 @@ func (s *Set) count(namespace string, work rounds.Work) {
 func (s *Set) cannotFollow(format string, args ...any) {
 	s.unfollowed = diagnose.Obstructed(format, args...)
 	s.count("", rounds.Work{Steps: 1})
-}
-
-func without[T comparable](all []T, one T) []T {
-	return slices.DeleteFunc(all, func(other T) bool { return other == one })
 }

@@ -5,6 +5,7 @@ package monitor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 )
 
@@ -58,4 +59,9 @@ func (m *Monitor) Await(ctx context.Context, obstacle func() string) error {
 // GaveUp is the error of a wait that ctx has ended.
 func GaveUp(ctx context.Context, what string) error {
 	return fmt.Errorf("envtest-gc: gave up waiting (%w): %s", ctx.Err(), what)
+}
+
+// Without takes one out of a list that a monitor guards.
+func Without[T comparable](all []T, one T) []T {
+	return slices.DeleteFunc(all, func(other T) bool { return other == one })
 }

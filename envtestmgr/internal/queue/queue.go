@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 )
 
 // Queue stands before a controller's real queue, and behaves as that would.
@@ -178,7 +179,7 @@ func (q *Queue[T]) item(request T) *item {
 		})
 	}
 	it.raise = func(out *outbox) {
-		q.raised = append(without(q.raised, request), request)
+		q.raised = append(monitor.Without(q.raised, request), request)
 		*out = append(*out, func() {
 			select {
 			case q.taking <- struct{}{}:
@@ -240,7 +241,7 @@ func (q *Queue[T]) take() (request T, priority int, shutdown bool) {
 			it.cause, it.priority, s.active[it] = ByEvent, priority, struct{}{}
 			s.count(it)
 		}
-		priority, it.queued, q.raised = it.priority, false, without(q.raised, request)
+		priority, it.queued, q.raised = it.priority, false, monitor.Without(q.raised, request)
 		it.attempt = &Attempt{Item: it.Item, Object: it.object, Cause: it.cause, Began: s.clock.Now(), event: it.event}
 		it.event = ""
 		return ""
@@ -277,7 +278,7 @@ func (q *Queue[T]) ShutDown() {
 func (q *Queue[T]) Withdraw() {
 	s := q.set
 	s.mu.Update(func() {
-		q.controller.shutDown, s.controllers = true, without(s.controllers, q.controller)
+		q.controller.shutDown, s.controllers = true, monitor.Without(s.controllers, q.controller)
 		for _, it := range q.items {
 			s.cancelDelay(it)
 			if it.queued = false; it.attempt == nil {

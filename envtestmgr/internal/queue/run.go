@@ -9,6 +9,7 @@ import (
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/rounds"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/timers"
 )
@@ -87,7 +88,7 @@ func (s *Set) Join(request bridge.Request, facts Facts) *Run {
 // Leave ends the run, and the delays that it has held back.
 func (r *Run) Leave() {
 	s := r.set
-	s.mu.Update(func() { s.runs = without(s.runs, r) })
+	s.mu.Update(func() { s.runs = monitor.Without(s.runs, r) })
 	s.endDelays(ByTimer, func(it *item) bool {
 		// Those of cluster-scoped objects would otherwise wait for as long as any scope settles.
 		return s.overdue(it) && (it.object.Namespace == "" || !s.holds(it))

@@ -61,7 +61,7 @@ func (s *Set) SetElection(e Election) {
 // Tolerate counts an item as at rest while it fails with an expected error, until end is called.
 func (s *Set) Tolerate(expected func(error) bool) (end func()) {
 	s.mu.Do(func() { s.tolerances = append(s.tolerances, &expected) })
-	return func() { s.mu.Do(func() { s.tolerances = without(s.tolerances, &expected) }) }
+	return func() { s.mu.Do(func() { s.tolerances = monitor.Without(s.tolerances, &expected) }) }
 }
 
 func (s *Set) tolerates(err error) bool {
@@ -169,10 +169,6 @@ func (s *Set) countForAll() {
 	for _, r := range s.runs {
 		r.steps++
 	}
-}
-
-func without[T comparable](all []T, one T) []T {
-	return slices.DeleteFunc(all, func(other T) bool { return other == one })
 }
 
 func latest(times ...time.Time) time.Time {

@@ -1,4 +1,4 @@
-package envtestgc
+package reset
 
 import (
 	"time"

@@ -1,4 +1,4 @@
-package envtestgc
+package reset
 
 import (
 	"context"
@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 const (
@@ -46,7 +48,7 @@ type finalizerWait struct {
 func newFinalizerWait(r *reset) *finalizerWait {
 	return &finalizerWait{
 		reset: r, patience: finalizerPatience, cutShort: map[types.UID]string{},
-		plain: plainWork{before: r.scope.requeues}, followed: followedWork{link: &r.scope.sidecar.link},
+		plain: plainWork{before: r.scope.requeues}, followed: followedWork{link: r.scope.link},
 	}
 }
 
@@ -69,7 +71,7 @@ func (w *finalizerWait) await(ctx context.Context) error {
 			}
 		case <-time.After(4 * lookInterval): // It may be waiting for a Pod that only the next call ends.
 		}
-		objects, err := ask[[]held](ctx, w.scope, "/held", url.Values{"steps": {w.name}, "grace": {grace.String()}})
+		objects, err := bridge.Ask[[]held](ctx, w.scope.link, w.extent, "/held", url.Values{"steps": {w.name}, "grace": {grace.String()}})
 		if err != nil {
 			return err
 		}
@@ -117,8 +119,8 @@ func (w *finalizerWait) report(stripped []held) {
 	for _, o := range stripped {
 		if who := w.cutShort[o.UID]; who != "" {
 			finalizers := strconv.Quote(strings.Join(o.Finalizers, ", "))
-			w.scope.sidecar.link.Warn(fmt.Sprintf("Reset stripped the finalizer %s from %s while %s, so its clean-up may not have run: "+
-				"let the finalizer finish before the reset, or remove it in the test", finalizers, describe(o.Kind, o.Namespace, o.Name), who))
+			w.scope.link.Warn(fmt.Sprintf("Reset stripped the finalizer %s from %s while %s, so its clean-up may not have run: "+
+				"let the finalizer finish before the reset, or remove it in the test", finalizers, bridge.Describe(o.Kind, o.Namespace, o.Name), who))
 		}
 	}
 }

@@ -1,4 +1,7 @@
-package envtestgc
+// Package reset owns the library's part in a scope's reset, which is what only the test's own
+// process can know: whether a controller is at work on a finalizer, and which scopes are in
+// use at the same time. The sidecar chooses and takes the steps.
+package reset
 
 import (
 	"context"
@@ -10,30 +13,40 @@ import (
 	"sync/atomic"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
 )
 
-// Reset removes all that [Scope.Leaks] would return. It first deletes in the
-// ordinary way, so that reconcilers finalize what is theirs, and then strips the
-// finalizers that are left and force-deletes Pods. Afterwards each name, and the
-// scope itself, can be used again.
-//
-// It waits for a finalizer while a controller in this process is at work on it,
-// until ten seconds have passed with no progress. It then strips it, with a warning.
-//
-// It deletes nothing outside the scope. An older object that one in the scope
-// has adopted loses that owner, and stays. If something older is in its way, it
-// fails with [ErrObstructed] and names that. While the sidecar is paused it fails
-// with [ErrPaused].
-func (s *Scope) Reset(ctx context.Context) error {
-	if err := s.usable(); err != nil {
-		return err
+// Scope is one that has begun.
+type Scope struct {
+	bridge.Extent
+	link      *bridge.Link
+	all       *Scopes
+	goroutine uint64
+	requeues  requeues // as of its beginning
+}
+
+// Begin has the sidecar give out a mark, and notes who asked for it.
+func (b *Scopes) Begin(ctx context.Context, link *bridge.Link, namespaces []string) (*Scope, error) {
+	counted := make(chan requeues, 1)
+	go func() { counted <- countRequeues() }()
+	x, err := bridge.Ask[bridge.Extent](ctx, link, bridge.Extent{}, "/scope", url.Values{"namespace": namespaces, "output": {"json"}})
+	if err != nil {
+		return nil, err
 	}
+	x.Namespaces = slices.Clone(namespaces)
+	s := &Scope{Extent: x, link: link, all: b, goroutine: stacks.Current().ID, requeues: <-counted}
+	b.add(s)
+	return s, nil
+}
+
+// Reset is documented in envtestgc, which shows it to users.
+func (s *Scope) Reset(ctx context.Context) error {
 	if _, ok := ctx.Deadline(); !ok {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, bridge.DefaultTimeout)
 		defer cancel()
 	}
-	r := &reset{scope: s, extent: s.begun.Extent, name: strconv.FormatUint(rand.Uint64(), 36)} //nolint:gosec // It tells resets apart, and is no secret.
+	r := &reset{scope: s, extent: s.Extent, name: strconv.FormatUint(rand.Uint64(), 36)} //nolint:gosec // It tells resets apart, and is no secret.
 	err := r.run(ctx)
 	if emptied := r.emptied.Load(); emptied != nil {
 		return errors.Join(*emptied, err)
@@ -64,8 +77,8 @@ type progress struct {
 func (r *reset) run(ctx context.Context) error {
 	finalizers := newFinalizerWait(r)
 	for {
-		beside := r.scope.sidecar.scopes.beside(r.scope.begun)
-		step, err := ask[progress](ctx, r.scope, "/reset", url.Values{"steps": {r.name}, "beside": beside, "output": {"json"}})
+		beside := r.scope.all.beside(r.scope)
+		step, err := bridge.Ask[progress](ctx, r.scope.link, r.extent, "/reset", url.Values{"steps": {r.name}, "beside": beside, "output": {"json"}})
 		if err != nil || step.Done {
 			return err
 		}
@@ -92,7 +105,7 @@ func (r *reset) reach(objects []held) (grew bool) {
 
 // startSettling passes over what is in the way: that is the next step's to remove, or to name.
 func (r *reset) startSettling(ctx context.Context) <-chan error {
-	link, request, stuck, result := &r.scope.sidecar.link, bridge.Request{Extent: r.extent}, r.stuck, make(chan error, 1)
+	link, request, stuck, result := r.scope.link, bridge.Request{Extent: r.extent}, r.stuck, make(chan error, 1)
 	settle := func() error {
 		if !stuck {
 			return link.Settle(ctx, request)
@@ -110,7 +123,7 @@ func (r *reset) startSettling(ctx context.Context) <-chan error {
 			emptied := err
 			r.emptied.Store(&emptied)
 		}
-		if errors.Is(err, ErrObstructed) {
+		if errors.Is(err, bridge.ErrObstructed) {
 			err = nil
 		}
 		result <- err

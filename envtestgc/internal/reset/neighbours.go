@@ -1,10 +1,9 @@
-package envtestgc
+package reset
 
 import (
 	"slices"
 	"sync"
 
-	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge/stacks"
 )
 
@@ -14,28 +13,23 @@ import (
 // maxNeighbours keeps their marks within a request's size.
 const maxNeighbours = 100
 
-// begunScopes are the scopes whose tests may still be running, in the order of their beginning.
-type begunScopes struct {
+// Scopes are the scopes whose tests may still be running, in the order of their beginning.
+type Scopes struct {
 	mu  sync.Mutex
-	all []begunScope
+	all []*Scope
 }
 
-type begunScope struct {
-	bridge.Extent
-	goroutine uint64
-}
-
-func (b *begunScopes) add(s begunScope) {
+func (b *Scopes) add(s *Scope) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.all = append(b.all, s)
 }
 
 // beside returns the marks of the scopes that overlap s, and whose tests run beside the caller's and not around it.
-func (b *begunScopes) beside(s begunScope) (marks []string) {
+func (b *Scopes) beside(s *Scope) (marks []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	suspect := func(other begunScope) bool {
+	suspect := func(other *Scope) bool {
 		return other.goroutine != s.goroutine && (s.Whole() || slices.ContainsFunc(s.Namespaces, other.Owns))
 	}
 	if !slices.ContainsFunc(b.all, suspect) {
@@ -46,7 +40,7 @@ func (b *begunScopes) beside(s begunScope) (marks []string) {
 	for _, g := range all {
 		living[g.ID] = g
 	}
-	b.all = slices.DeleteFunc(b.all, func(other begunScope) bool { return living[other.goroutine].ID == 0 })
+	b.all = slices.DeleteFunc(b.all, func(other *Scope) bool { return living[other.goroutine].ID == 0 })
 	around := map[uint64]bool{mainGoroutine: true}
 	for _, id := range []uint64{all[0].ID, s.goroutine} {
 		for ; id != 0 && !around[id]; id = living[id].Parent() {
