@@ -223,6 +223,7 @@ func TestSettleAsksTheServerOnlyOnceAboutAWrite(t *testing.T) {
 	f.Create(roleBinding, "newer", binding(older, "User", "newer"))
 	f.CreateCRD(NewKind())
 	f.Expect(questionsOfSettle()).To(ContainElements(review, document))
+	f.Settle() // The server's own writes of the CRD's status may have come during that one.
 	f.Expect(questionsOfSettle()).NotTo(ContainElement(Or(review, document)))
 }
 
