@@ -36,6 +36,8 @@ type Finding struct {
 	Causes []string
 	// Also are the IDs of those that were merged into it.
 	Also []string
+	// Once is whether it did not repeat. It gives way to a later finding with its cause.
+	Once bool
 }
 
 // CheckOf returns the first word of an ID.
@@ -102,6 +104,11 @@ func (r *Report) Add(f Finding) {
 		into = r.withCause(f.Causes[0])
 	} else {
 		r.findings = append(r.findings, &f)
+		return
+	}
+	if into.Once && !f.Once {
+		f.Causes = append(f.Causes, into.Causes...)
+		*into = f
 		return
 	}
 	if !r.has(f.ID) {

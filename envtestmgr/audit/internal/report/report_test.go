@@ -55,3 +55,13 @@ func TestAUsersTextStaysText(t *testing.T) {
 	NewWithT(t).Expect(findings[0].Details).To(Equal([]string{`\x1b[2J\n<secret>`}))
 	NewWithT(t).Expect(findings[0].Timeline).To(HaveExactElements(HaveSuffix("x<s…")))
 }
+
+func TestWhatDidNotRepeatGivesWayOnceItDoes(t *testing.T) {
+	r := filled(t, "", "")
+	r.Add(report.Finding{ID: "race/e", Causes: []string{"e"}, Once: true})
+	r.Add(report.Finding{ID: "stale/e", Causes: []string{"e"}})
+
+	findings, _ := r.Findings(asItIs)
+
+	NewWithT(t).Expect(findings).To(And(ContainElement(HaveField("ID", "stale/e")), Not(ContainElement(HaveField("ID", "race/e")))))
+}

@@ -85,7 +85,7 @@ func (t *Trial) Confirm(ctx context.Context, try func() (*Alarm, error)) error {
 			return nil
 		}
 	}
-	first.ID, first.Problem = report.Race, "one run ended in another state, and that did not repeat"
+	first.ID, first.Problem, first.Once = report.Race, "one run ended in another state, and that did not repeat", true
 	t.addDifferences(first.Finding, differences)
 	return nil
 }
