@@ -137,9 +137,12 @@ func (t *Turns) removeLeftovers(ctx context.Context) (warning string) {
 
 // removeEvents removes those that were last written during the turn. No scope has them, but a test may count them.
 func (t *Turns) removeEvents(ctx context.Context, l *leftovers) error {
+	if l.started == 0 {
+		return nil
+	}
 	events := t.engine.Mirror.Reader().Resource(corev1.SchemeGroupVersion.WithResource(mirror.Events.Resource))
 	list, err := events.List(ctx, metav1.ListOptions{})
-	if err != nil || l.started == 0 {
+	if err != nil {
 		return err
 	}
 	var all errgroup.Group

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"slices"
 	"sync"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 )
 
@@ -136,7 +136,7 @@ func (t *Turns) revision(ctx context.Context) (revision uint64, ok bool) {
 		if revision, err := t.engine.Revision(ctx); err == nil {
 			return revision, true
 		}
-		time.Sleep(lateWrites)
+		activity.Sleep(ctx, lateWrites)
 	}
 	return 0, false
 }
