@@ -91,7 +91,7 @@ func TestTheSidecarMakesNoRequestsForASuiteThatNeverDeletes(t *testing.T) {
 
 	// Settle makes requests itself. A cascade shows as well that the sidecar has seen all that.
 	requests := func() []string {
-		return slices.DeleteFunc(proxy.Requests()[earlier:], func(request string) bool { return request == "GET /livez/ping" })
+		return slices.DeleteFunc(proxy.Requests()[earlier:], func(request string) bool { return strings.HasPrefix(request, "GET /livez/ping") })
 	}
 	f.Consistently(requests, moment).Should(BeEmpty())
 	owner := f.Create(ConfigMap, "last-owner")
