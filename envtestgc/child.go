@@ -49,6 +49,7 @@ func startChild(ctx context.Context, s *settings, kubeconfig []byte) (*child, er
 	}
 
 	c := &child{cmd: exec.Command(binary, args...), exited: make(chan struct{})} //nolint:noctx // It outlives ctx.
+	c.cmd.SysProcAttr = ownProcessGroup()
 	c.cmd.Env = append(os.Environ(), "ENVTEST_GC_ETCD_URL="+s.etcdURL(), "ENVTEST_GC_LOG_FORMAT=json")
 	ready := make(chan struct{})
 	becomeReady := sync.OnceFunc(func() { close(ready) })

@@ -6,12 +6,14 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	"k8s.io/client-go/rest"
@@ -164,20 +166,28 @@ func TestACallOnADeadSidecarShowsItsLastOutput(t *testing.T) {
 
 const doomedSuiteVariable = "DOOMED_SUITE_KUBECONFIG"
 
-// runDoomedSuite is this test binary in the role of a suite that gets killed.
+// runDoomedSuite is this test binary in the role of a suite that is interrupted, and then killed.
 func runDoomedSuite(kubeconfig string) {
+	must := func(err error) {
+		if err != nil {
+			panic(err)
+		}
+	}
+	must(syscall.Setpgid(0, 0)) // As a shell starts a job.
+	interrupted, _ := signal.NotifyContext(context.Background(), os.Interrupt)
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-	if err == nil {
-		_, err = envtestgc.StartForConfig(context.Background(), config)
-	}
-	if err != nil {
-		panic(err)
-	}
+	must(err)
+	gc, err := envtestgc.StartForConfig(context.Background(), config)
+	must(err)
 	fmt.Println("started")
+	<-interrupted.Done()
+	time.Sleep(moment) // A sidecar that had the signal too would end meanwhile.
+	must(gc.Settle(context.Background()))
+	fmt.Println("cleaned up")
 	select {}
 }
 
-func TestTheSidecarDiesWithAKilledTestBinary(t *testing.T) {
+func TestTheSidecarOutlastsCtrlCAndDiesWithAKilledTestBinary(t *testing.T) {
 	f := shared.Fixture(t)
 	t.Setenv(doomedSuiteVariable, f.Kubeconfig(t))
 	self, err := exec.LookPath(os.Args[0])
@@ -186,7 +196,8 @@ func TestTheSidecarDiesWithAKilledTestBinary(t *testing.T) {
 	control := f.Control()
 	control.Call(http.MethodGet, "/healthz")
 
-	suite.End(os.Kill)
+	f.Must(syscall.Kill(-suite.Process.Pid, syscall.SIGINT))
+	suite.AwaitOutput("cleaned up").End(os.Kill)
 
 	f.Eventually(func() error {
 		_, _, err := control.Try(http.MethodGet, "/healthz", "")
