@@ -19,6 +19,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/control"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loadbalancer"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/engine"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
@@ -66,6 +67,7 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 		Log:         log,
 		Journal:     journal.New(log),
 		Paused:      new(atomic.Bool),
+		Served:      loadbalancer.NewServed(),
 	}}
 	for failures := 0; ; {
 		err := l.serve(ctx)

@@ -54,6 +54,9 @@ var appearingCases = cases{
 				f.Patch(o, `status: {loadBalancer: {ingress: `+list+`}}`, "status")
 				f.Settle()
 				f.Expect(addressOf(f, o)).To(Equal(address))
+				restarts["Resume"](f)
+				f.Settle()
+				f.Expect(addressOf(f, o)).To(Equal(address))
 			}
 		}
 	},

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loadbalancer"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loop"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
@@ -75,6 +76,8 @@ type Env struct {
 	Nodes int
 	// ExitCode, if set, is how Pods that run to completion end by themselves.
 	ExitCode *int32
+	// Served has the Services and Ingresses that have had an address.
+	Served *loadbalancer.Served
 
 	synced *syncedKinds
 }

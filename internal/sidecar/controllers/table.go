@@ -214,14 +214,14 @@ var table = []Controller{
 	{
 		Name: LoadBalancer, FullName: "service-lb-controller", Set: clusterSet,
 		Build: func(_ context.Context, e Env) (Runner, error) {
-			return looping(loadbalancer.ForServices(e.Client, e.services()), 1), nil
+			return looping(loadbalancer.ForServices(e.Client, e.services(), e.Served), 1), nil
 		},
 	},
 	{
 		Name: Ingress, FullName: Ingress, Set: clusterSet,
 		Build: func(_ context.Context, e Env) (Runner, error) {
 			ingresses := informerOf(e, "ingresses.networking.k8s.io", networkinglisters.NewIngressLister)
-			return looping(loadbalancer.ForIngresses(e.Client, ingresses), 1), nil
+			return looping(loadbalancer.ForIngresses(e.Client, ingresses, e.Served), 1), nil
 		},
 	},
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/activity"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/loadbalancer"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/journal"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/mirror"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/requests"
@@ -32,9 +33,10 @@ type Config struct {
 	Nodes       int
 	ExitCode    *int32
 	Log         logr.Logger
-	// Journal and Paused outlive a connection.
+	// Journal, Paused and Served outlive a connection.
 	Journal *journal.Journal
 	Paused  *atomic.Bool
+	Served  *loadbalancer.Served
 }
 
 // Engine is the sidecar at work on one connection. The contexts of its methods

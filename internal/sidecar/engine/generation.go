@@ -77,7 +77,7 @@ func (e *Engine) build(ctx context.Context, g *generation) error {
 			Mirror: e.Mirror, Informers: g.informers, Work: g.work,
 			GCWorkers: e.GCWorkers, BackoffsHeld: e.retriesLeftToSettle, RootCA: e.RootCA,
 			Spares: e.scopes.guard.Spares, SparesFrom: e.scopes.guard.SparesFrom,
-			Running: controllers.Names(e.Controllers), Nodes: e.Nodes, ExitCode: e.ExitCode,
+			Running: controllers.Names(e.Controllers), Nodes: e.Nodes, ExitCode: e.ExitCode, Served: e.Served,
 		}
 		identity := c.Identity(e.Mirror, e.Journal)
 		identity.Work = g.work

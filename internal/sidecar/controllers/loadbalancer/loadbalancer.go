@@ -29,8 +29,8 @@ var (
 )
 
 // ForServices returns a loop, for one worker, that serves the load balancers of no special class.
-func ForServices(client kubernetes.Interface, services coreinformers.ServiceInformer) *loop.Loop {
-	served, last := newServed(), ingressAddress
+func ForServices(client kubernetes.Interface, services coreinformers.ServiceInformer, served *Served) *loop.Loop {
+	last := ingressAddress
 	l := loop.New("service-lb", func(ctx context.Context, key cache.ObjectName) error {
 		service, err := services.Lister().Services(key.Namespace).Get(key.Name)
 		if err != nil || !isOurs(service) || service.DeletionTimestamp != nil || len(service.Status.LoadBalancer.Ingress) > 0 || served.has(service) {
@@ -76,8 +76,7 @@ func nextFree(last netip.Addr, services []*corev1.Service) netip.Addr {
 }
 
 // ForIngresses returns a loop that serves the Ingresses of every class.
-func ForIngresses(client kubernetes.Interface, ingresses networkinginformers.IngressInformer) *loop.Loop {
-	served := newServed()
+func ForIngresses(client kubernetes.Interface, ingresses networkinginformers.IngressInformer, served *Served) *loop.Loop {
 	l := loop.New("ingress", func(ctx context.Context, key cache.ObjectName) error {
 		ingress, err := ingresses.Lister().Ingresses(key.Namespace).Get(key.Name)
 		if err != nil || ingress.DeletionTimestamp != nil || len(ingress.Status.LoadBalancer.Ingress) > 0 || served.has(ingress) {
@@ -96,15 +95,17 @@ func ForIngresses(client kubernetes.Interface, ingresses networkinginformers.Ing
 	return l
 }
 
-// served tells an object whose address a test has taken away from one that never had any.
-type served struct {
+// Served tells an object whose address a test has taken away from one that never had any.
+// Nothing in the object does, so this must outlive the loops.
+type Served struct {
 	mu   sync.Mutex
 	uids sets.Set[types.UID]
 }
 
-func newServed() *served { return &served{uids: sets.New[types.UID]()} }
+// NewServed knows of no object.
+func NewServed() *Served { return &Served{uids: sets.New[types.UID]()} }
 
-func (s *served) note(o metav1.Object, wantsAddress, hasAddress bool) {
+func (s *Served) note(o metav1.Object, wantsAddress, hasAddress bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !wantsAddress {
@@ -114,7 +115,7 @@ func (s *served) note(o metav1.Object, wantsAddress, hasAddress bool) {
 	}
 }
 
-func (s *served) has(o metav1.Object) bool {
+func (s *Served) has(o metav1.Object) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.uids.Has(o.GetUID())
