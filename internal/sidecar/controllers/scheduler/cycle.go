@@ -50,6 +50,7 @@ func (s *scheduler) schedule(ctx context.Context, pod *corev1.Pod) (outdated boo
 
 // preempt lets upstream delete Pods of a lower priority, if that makes room.
 func (s *scheduler) preempt(ctx context.Context, state fwk.CycleState, pod *corev1.Pod, misfit *framework.FitError) (outdated bool, err error) {
+	victims := s.victims
 	result, status := s.framework.RunPostFilterPlugins(ctx, state, pod, misfit.Diagnosis.NodeToStatus)
 	misfit.Diagnosis.PostFilterMsg = status.Message()
 	node := pod.Status.NominatedNodeName
@@ -57,9 +58,11 @@ func (s *scheduler) preempt(ctx context.Context, state fwk.CycleState, pod *core
 		node = nominatedNode(pod, result.NominatingInfo)
 	}
 	// Victims that were terminating already can be chosen again and again, which changes nothing.
-	outdated = node != "" && node != pod.Status.NominatedNodeName
+	nominatedAnew := node != "" && node != pod.Status.NominatedNodeName
+	outdated = nominatedAnew || s.victims > victims
 	err = s.refuse(ctx, pod, corev1.PodReasonUnschedulable, misfit.Error(), node)
-	if outdated && apierrors.IsConflict(err) { // Without its nomination, the Pod would look for victims again.
+	// Without its nomination, the Pod would look for victims again. And only a write to it has its scope look for new ones.
+	if outdated && (apierrors.IsConflict(err) || err == nil && !nominatedAnew) {
 		patch := fmt.Appendf(nil, `{"metadata": {"uid": %q}, "status": {"nominatedNodeName": %q}}`, pod.UID, node)
 		_, err = s.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
 	}

@@ -35,8 +35,6 @@ import (
 	frameworkruntime "k8s.io/kubernetes/pkg/scheduler/framework/runtime"
 	"k8s.io/kubernetes/pkg/scheduler/metrics"
 	"k8s.io/kubernetes/pkg/scheduler/util/assumecache"
-
-	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/events"
 )
 
 // buildFramework takes the plugins' order, weights and arguments from upstream's default profile.
@@ -64,7 +62,7 @@ func (s *scheduler) buildFramework(ctx context.Context, factory informers.Shared
 	options := []frameworkruntime.Option{
 		frameworkruntime.WithClientSet(s.Client), frameworkruntime.WithInformerFactory(factory), frameworkruntime.WithParallelism(1),
 		frameworkruntime.WithSnapshotSharedLister(s.snapshot), frameworkruntime.WithMutableSnapshotLister(s.snapshot),
-		frameworkruntime.WithPodNominator(s.nominations), frameworkruntime.WithEventRecorder(pluginEvents{ctx, s.events}),
+		frameworkruntime.WithPodNominator(s.nominations), frameworkruntime.WithEventRecorder(pluginEvents{ctx, s}),
 		frameworkruntime.WithWaitingPods(frameworkruntime.NewWaitingPodsMap()), frameworkruntime.WithPodsInPreBind(frameworkruntime.NewPodsInPreBindMap()),
 	}
 	if s.Volumes {
@@ -138,13 +136,16 @@ func newDeviceManager(ctx context.Context, factory informers.SharedInformerFacto
 // pluginEvents records the Events of upstream's plugins, whose calls carry no context.
 type pluginEvents struct {
 	lifetime context.Context
-	recorder events.Recorder
+	of       *scheduler
 }
 
 func (p pluginEvents) WithLogger(klog.Logger) clientevents.EventRecorderLogger { return p }
 
 func (p pluginEvents) Eventf(regarding, _ runtime.Object, eventType, reason, _, note string, args ...any) {
+	if reason == "Preempted" { // Nothing else tells a victim that was deleted from one that was going already.
+		p.of.victims++
+	}
 	if pod, ok := regarding.(*corev1.Pod); ok {
-		p.recorder.Record(p.lifetime, pod, eventType, reason, fmt.Sprintf(note, args...))
+		p.of.events.Record(p.lifetime, pod, eventType, reason, fmt.Sprintf(note, args...))
 	}
 }

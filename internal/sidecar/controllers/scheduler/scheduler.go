@@ -52,6 +52,7 @@ type scheduler struct {
 	framework   framework.Framework
 	snapshot    *schedulercache.Snapshot
 	nominations nominations
+	victims     int // how many Pods preemption has deleted
 }
 
 // passKey is the only key, so the loop has one pass under way at most.
