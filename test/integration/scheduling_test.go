@@ -2,7 +2,9 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -326,20 +328,51 @@ func expectADrainToHaveSomewhereToGo(f *Fixture) {
 }
 
 // Watches of different kinds are not ordered, so a Pod can be seen before an earlier change of its Node.
-func TestALateWatchOfNodesNeitherPlacesNorEvictsAPodWrongly(t *testing.T) {
+func TestALateWatchOfNodesNeitherPlacesNorEvictsNorRejectsAPodWrongly(t *testing.T) {
 	f, proxy := givenControllersBehindAProxy(t, "node")
 	open, cordoned := readyNode(f, With(`spec: {taints: [{key: broken, effect: NoExecute}]}`)), readyNode(f)
 	f.Settle()
 	release := proxy.Stall(nodeKind)
 	defer release()
 	f.Patch(open, `spec: {taints: null}`)
-	f.Patch(cordoned, `spec: {unschedulable: true}`)
+	f.Patch(cordoned, `{metadata: {labels: {disk: ssd}}, spec: {unschedulable: true}}`)
 
-	staying, waiting := f.Create(Pod, "staying", With(fmt.Sprintf(`spec: {nodeName: %s}`, open.GetName()))), f.Create(Pod, "waiting", selecting(cordoned))
+	staying, waiting := f.Create(Pod, "staying", on(open)), f.Create(Pod, "waiting", selecting(cordoned))
+	admitted := f.Create(Pod, "admitted", on(cordoned), With(`spec: {nodeSelector: {disk: ssd}}`))
 	f.Expect(settleForAMoment(f)).NotTo(Succeed())
 	release()
 	f.Settle()
 
-	f.Expect(f.Get(staying)).To(beRunning)
+	f.Expect([]*Object{f.Get(staying), f.Get(admitted)}).To(HaveEach(beRunning))
 	f.Expect(podStatus(f, waiting)).To(beUnschedulable("were unschedulable"))
+}
+
+func TestAScopeWaitsForASecondVictimOnTheSameNode(t *testing.T) {
+	neighbour, proxy := givenControllersBehindAProxy(t, "node")
+	f := neighbour.InNewNamespace()
+	scope := begin(f, f)
+	settled(neighbour, Pod, "first-victim", requesting("300"))
+	first := urgentPod(f, requesting("300"))
+	f.Settle()
+	message := slices.MinFunc(eventsOf(f, first, "FailedScheduling"), func(a, b corev1.Event) int { return cmp.Compare(a.Name, b.Name) }).Message
+	f.Delete(first, Background)
+	settled(neighbour, Pod, "victim", requesting("300"))
+
+	// The scheduler hears of the Pod only as the scope catches up, and finds nothing new to say of it.
+	release := proxy.Stall(Pod)
+	defer release()
+	pod := urgentPod(f, requesting("300"))
+	f.Patch(pod, fmt.Sprintf(`status: {nominatedNodeName: envtest-gc, conditions: [{type: PodScheduled, status: "False", reason: Unschedulable,
+  observedGeneration: 1, message: %q}]}`, message), "status")
+	neighbour.Webhook(func(request *admissionv1.AdmissionRequest, _ func()) string {
+		if request.Operation == admissionv1.Delete && request.Name == "victim" {
+			time.AfterFunc(moment, proxy.Stall(Pod))
+		}
+		return ""
+	})
+	time.AfterFunc(moment, release)
+
+	f.Must(scope.Settle(f.Ctx))
+	f.Expect(f.Get(pod)).To(beRunning)
+	f.Delete(f.Namespace, Background)
 }

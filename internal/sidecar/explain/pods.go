@@ -17,6 +17,9 @@ const badAnnotationAdvice = "Set it to a number from 0 to 255, or to none."
 
 func (e *explainer) podWait(o *mirror.Object, pod *corev1.Pod) Finding {
 	switch {
+	case node.WasRejected(pod):
+		return about(o, causeUnschedulable, " cannot run on node "+object.Text(pod.Spec.NodeName)+": "+object.Text(pod.Status.Message),
+			"Create it again once it fits there, or without a nodeName.")
 	case podutil.IsPodTerminal(pod), pod.Spec.NodeName == "" && pod.Status.Phase != corev1.PodPending:
 		return Finding{}
 	case pod.Spec.NodeName == "":

@@ -150,6 +150,8 @@ func (c *Controller) tend(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 	case podutil.IsPodTerminal(pod):
 		return nil
 	case c.failIfOverdue(pod):
+	case awaitsAdmission(pod) && !c.addresses.hadOne(pod):
+		return c.admit(ctx, pod)
 	case isUntouched(pod) && !c.addresses.hadOne(pod), IsStarting(pod):
 		return c.start(ctx, pod, node)
 	case pod.Status.Phase != corev1.PodRunning:

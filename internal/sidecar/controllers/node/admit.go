@@ -1,0 +1,108 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	scheduling "k8s.io/component-helpers/scheduling/corev1"
+	affinity "k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	corehelper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
+	priorities "k8s.io/kubernetes/pkg/apis/scheduling"
+	"k8s.io/kubernetes/pkg/scheduler/framework"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeaffinity"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeports"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
+
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
+	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/events"
+)
+
+// This file asks the scheduler's plugins what a kubelet asks them before it takes a Pod.
+// Upstream's own handler would link in a container runtime's client.
+
+// rejection is why a kubelet does not take a Pod.
+type rejection struct{ reason, message string }
+
+// WasRejected reports whether the Pod failed before its kubelet took it.
+func WasRejected(pod *corev1.Pod) bool {
+	s := &pod.Status
+	return pod.Spec.NodeName != "" && s.Phase == corev1.PodFailed && s.Reason != "" && s.StartTime == nil && len(s.ContainerStatuses) == 0
+}
+
+// awaitsAdmission picks the Pods that came past the scheduler, whose check is the stricter.
+func awaitsAdmission(pod *corev1.Pod) bool { return isUntouched(pod) && !wasScheduledHere(pod) }
+
+// admit starts or fails a Pod. It asks the server for the Node, since a failure is final.
+func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
+	node, err := c.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
+	if err != nil || !IsReady(node) { // The Node's change is on its way.
+		return err
+	}
+	why := rejectionOf(pod, c.roomFor(pod, node))
+	if why == nil {
+		return c.start(ctx, pod, node)
+	}
+	pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, why.reason, "Pod was rejected: "+why.message
+	if err := c.writeStatus(ctx, pod); err != nil {
+		return err
+	}
+	events.Recorder{Client: c.Client, Component: "kubelet"}.Record(ctx, pod, corev1.EventTypeWarning, why.reason, why.message)
+	return nil
+}
+
+// roomFor fills the Node with the Pods that come first. Earlier ones that await admission are
+// judged here too, so the result does not depend on which worker is quicker.
+func (c *Controller) roomFor(pod *corev1.Pod, node *corev1.Node) *framework.NodeInfo {
+	room := framework.NewNodeInfo()
+	room.SetNode(ForScheduling(node))
+	var earlier []*corev1.Pod
+	for _, other := range c.podsOn(node.Name) {
+		switch {
+		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil:
+		case !awaitsAdmission(other):
+			room.AddPod(other)
+		case byArrival(other, pod) < 0:
+			earlier = append(earlier, other)
+		}
+	}
+	for _, other := range slices.SortedFunc(slices.Values(earlier), byArrival) {
+		if rejectionOf(other, room) == nil {
+			room.AddPod(other)
+		}
+	}
+	return room
+}
+
+// byArrival goes by revision, since a creation's time has whole seconds.
+func byArrival(a, b *corev1.Pod) int {
+	first, _ := apiserver.ParseRevision(a.ResourceVersion) // A Pod's is always one.
+	second, _ := apiserver.ParseRevision(b.ResourceVersion)
+	return cmp.Compare(first, second)
+}
+
+// rejectionOf returns nil if the Pod may run.
+func rejectionOf(pod *corev1.Pod, room *framework.NodeInfo) *rejection {
+	isCritical := scheduling.PodPriority(pod) >= priorities.SystemCriticalPriority // A kubelet makes room for it.
+	for _, lack := range noderesources.Fits(pod, room, nil, noderesources.ResourceRequestsOptions{EnablePodLevelResources: true}) {
+		// An extended resource that the Node does not list may be one of the whole cluster.
+		if _, listed := room.Allocatable.ScalarResources[lack.ResourceName]; !isCritical && (listed || !corehelper.IsExtendedResourceName(lack.ResourceName)) {
+			return &rejection{"OutOf" + string(lack.ResourceName), fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d",
+				lack.ResourceName, lack.Requested, lack.Used, lack.Capacity)}
+		}
+	}
+	failed := func(plugin, why string) *rejection {
+		return &rejection{plugin, fmt.Sprintf("Predicate %s failed: %s", plugin, why)}
+	}
+	if matches, _ := affinity.GetRequiredNodeAffinity(pod).Match(room.Node()); !matches { // One that cannot be parsed matches nothing.
+		return failed(nodeaffinity.Name, nodeaffinity.ErrReasonPod)
+	}
+	if !nodeports.Fits(pod, room) {
+		return failed(nodeports.Name, nodeports.ErrReason)
+	}
+	return nil
+}

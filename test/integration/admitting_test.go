@@ -1,0 +1,59 @@
+package integration
+
+import (
+	"fmt"
+
+	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/types"
+	corev1 "k8s.io/api/core/v1"
+
+	. "github.com/envtest-gc/envtest-gc/test/harness"
+)
+
+func on(node *Object) Option { return With(`spec: {nodeName: ` + node.GetName() + `}`) }
+
+func beRejected(reason, why string) types.GomegaMatcher {
+	return And(HaveField("Phase", corev1.PodFailed), HaveField("Reason", reason), HaveField("Message", ContainSubstring(why)))
+}
+
+var admissionCases = cases{
+	"a full Node takes the Pods that name it in the order of their coming": func(f *Fixture) {
+		node := readyNode(f, With(`status: {allocatable: {cpu: 4}}`))
+		scheduled := settled(f, Pod, "scheduled", selecting(node), requesting("1"))
+		f.Must(f.GC.Pause(f.Ctx)) // The workers then have them all at once.
+		var pods []*Object
+		for i, cpu := range []string{"2", "2", "1", "1"} {
+			pods = append(pods, f.Create(Pod, fmt.Sprint("pod-", 9-i), on(node), requesting(cpu)))
+		}
+		f.Must(f.GC.Resume(f.Ctx))
+		f.Settle()
+
+		f.Expect([]*Object{f.Get(scheduled), f.Get(pods[0]), f.Get(pods[2])}).To(HaveEach(beRunning))
+		f.Expect(podStatus(f, pods[1])).To(beRejected("OutOfcpu", "Pod was rejected: Node didn't have enough resource: cpu, requested: 2000"))
+		f.Expect(podStatus(f, pods[3])).To(beRejected("OutOfcpu", "requested: 1000, used: 4000, capacity: 4000"))
+		f.Expect(eventsOf(f, pods[3], "OutOfcpu")).To(HaveLen(1))
+		f.Expect(f.GC.Explain(f.Ctx, nil)).To(ContainSubstring("cannot run on node " + node.GetName()))
+
+		f.Delete(pods[0], Background)
+		f.Expect(f.Get(settled(f, Pod, "successor", on(node), requesting("2")))).To(beRunning)
+	},
+	"a Node rejects a Pod for its selector or its host port": func(f *Fixture) {
+		node := readyNode(f)
+		port := With(`spec: {containers: [{name: main, image: none, ports: [{containerPort: 80, hostPort: 80}]}]}`)
+		first, second := f.Create(Pod, "first", on(node), port), f.Create(Pod, "second", on(node), port)
+		picky := settled(f, Pod, "picky", on(node), With(`spec: {nodeSelector: {disk: ssd}}`))
+		f.Expect(f.Get(first)).To(beRunning)
+		f.Expect(podStatus(f, second)).To(beRejected("NodePorts", "didn't have free ports"))
+		f.Expect(podStatus(f, picky)).To(beRejected("NodeAffinity", "didn't match Pod's node affinity/selector"))
+	},
+	"a Node takes a critical Pod, and one that asks for a resource which it does not list": func(f *Fixture) {
+		node := readyNode(f, With(`status: {allocatable: {cpu: 1, example.com/gpu: 1}}`))
+		limiting := func(limit string) Option {
+			return With(`spec: {containers: [{name: main, image: none, resources: {limits: {` + limit + `}}}]}`)
+		}
+		unlisted, listed := f.Create(Pod, "unlisted", on(node), limiting("example.com/licence: 2")), f.Create(Pod, "listed", on(node), limiting("example.com/gpu: 2"))
+		critical := settled(f, Pod, "critical", on(node), requesting("2"), With(`spec: {priorityClassName: system-node-critical}`))
+		f.Expect([]*Object{f.Get(unlisted), f.Get(critical)}).To(HaveEach(beRunning))
+		f.Expect(podStatus(f, listed)).To(beRejected("OutOfexample.com/gpu", "capacity: 1"))
+	},
+}
