@@ -30,7 +30,7 @@ func TestAClusterWithoutContainers(t *testing.T) {
 	t.Parallel()
 	cluster := OwnCluster(t)
 	gc := cluster.Fixture(t).StartGC(envtestgc.WithControllers("cluster")).GC
-	for _, group := range []cases{nodeCases, schedulingCases, ownNodeCases, sparingCases, startCases, appearingCases, backoffCases, finishCases, storageCases, quotaCases, serviceCases, waitingCases} {
+	for _, group := range []cases{nodeCases, schedulingCases, ownNodeCases, admissionCases, certgenCases, sparingCases, startCases, appearingCases, backoffCases, finishCases, storageCases, quotaCases, serviceCases, waitingCases} {
 		for _, name := range slices.Sorted(maps.Keys(group)) {
 			t.Run(name, func(t *testing.T) {
 				f := cluster.Fixture(t)

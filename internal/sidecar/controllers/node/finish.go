@@ -53,8 +53,20 @@ func Runs(pod *corev1.Pod) bool {
 
 // Finish has the containers of a Pod that [Runs] exit. It changes pod to match.
 func (c *Controller) Finish(ctx context.Context, pod *corev1.Pod, exitCode int32) error {
-	exit(pod, exitCode)
+	if err := c.exitAfterWork(ctx, pod, exitCode); err != nil {
+		return err
+	}
 	return c.writeStatus(ctx, pod)
+}
+
+func (c *Controller) exitAfterWork(ctx context.Context, pod *corev1.Pod, exitCode int32) error {
+	if exitCode == 0 {
+		if err := c.makeCertificates(ctx, pod); err != nil {
+			return err
+		}
+	}
+	exit(pod, exitCode)
+	return nil
 }
 
 // exitIfAsked changes a running Pod to match what it has been told.
@@ -69,8 +81,8 @@ func (c *Controller) exitIfAsked(ctx context.Context, pod *corev1.Pod) (changed 
 	if code == nil || !changed && slices.ContainsFunc(pod.Status.ContainerStatuses, stopped) {
 		return changed, nil
 	}
-	if exit(pod, *code); podutil.IsPodTerminal(pod) {
-		return true, nil
+	if err := c.exitAfterWork(ctx, pod, *code); err != nil || podutil.IsPodTerminal(pod) {
+		return err == nil, err
 	}
 	// It would restart for ever, so skip to where its Job gives up.
 	var restarts int32
