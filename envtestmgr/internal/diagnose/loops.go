@@ -130,7 +130,7 @@ func (l *Loops) describe(ctx context.Context, hot []Churn) string {
 		sampling.Go(func() {
 			lines[n] = fmt.Sprintf("\n%s keeps changing", c.Object)
 			if fields := changingFields(ctx, l.sample, c); len(fields) > 0 {
-				lines[n] += " in " + Printable(strings.Join(fields, ", "))
+				lines[n] += " in " + bridge.Printable(strings.Join(fields, ", "))
 			}
 		})
 	}

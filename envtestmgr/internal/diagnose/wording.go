@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,15 +37,7 @@ func ObstructedBy(failures []error) error {
 
 // Name is an object's name as kubectl shows it.
 func Name(key types.NamespacedName) string {
-	return Printable(strings.TrimPrefix(key.String(), "/"))
-}
-
-// Printable quotes a user's text if a terminal would act on it.
-func Printable(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(text)
-	}
-	return text
+	return bridge.Printable(strings.TrimPrefix(key.String(), "/"))
 }
 
 // Item is one request of one controller.

@@ -11,7 +11,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
-	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/monitor"
 )
 
@@ -162,7 +162,7 @@ func (q *Queue[T]) item(request T) *item {
 	it := &item{id: itemID{q.controller, request}, controller: q.controller}
 	it.Controller = q.controller.Name
 	it.object, it.Request = q.describe(request)
-	it.Request = diagnose.Printable(it.Request)
+	it.Request = bridge.Printable(it.Request)
 	it.forward = func(priority int, out *outbox) {
 		if q.prioritized == nil {
 			*out = append(*out, func() { q.TypedRateLimitingInterface.Add(request) })

@@ -8,7 +8,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/diagnose"
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 )
 
 // Reconcile is one call of a reconciler. A write that is made outside any has one of its own, with no Controller.
@@ -38,15 +38,15 @@ func (w Write) String() string {
 	if w.Name == "" && w.Namespace != "" { // The server does not always tell that of a refused create.
 		object = "in " + w.Namespace
 	}
-	text := strings.TrimSpace(w.Verb + " " + w.Resource + " " + diagnose.Printable(object))
-	return strings.TrimSuffix(text+": "+diagnose.Printable(w.Failure), ": ")
+	text := strings.TrimSpace(w.Verb + " " + w.Resource + " " + bridge.Printable(object))
+	return strings.TrimSuffix(text+": "+bridge.Printable(w.Failure), ": ")
 }
 
 // String has a line for the reconcile, and one for each write.
 func (r Reconcile) String() string {
 	lines := []string{"outside any reconcile"}
 	if r.Controller != "" {
-		lines[0] = fmt.Sprintf("%s %s (%s): %s", diagnose.Printable(r.Controller), r.Request, r.Cause, r.outcome())
+		lines[0] = fmt.Sprintf("%s %s (%s): %s", bridge.Printable(r.Controller), r.Request, r.Cause, r.outcome())
 	}
 	for _, w := range r.Writes {
 		lines = append(lines, "  "+w.String())
@@ -59,7 +59,7 @@ func (r Reconcile) outcome() string {
 	case r.Ended.IsZero():
 		return "still running"
 	case r.Err != nil:
-		return "failed: " + diagnose.Printable(r.Err.Error())
+		return "failed: " + bridge.Printable(r.Err.Error())
 	case r.Result.RequeueAfter > 0:
 		return "again in " + r.Result.RequeueAfter.String()
 	case !r.Result.IsZero():
