@@ -91,15 +91,18 @@ func TestAStepMayNotEvictAnOlderPod(t *testing.T) {
 	g.Expect(pod.DeletionTimestamp).To(BeNil())
 }
 
-func TestAnOlderObjectKeepsItsLastFinalizer(t *testing.T) {
+// The server gives no finalizer back to an object that is being deleted.
+func TestAnOlderObjectKeepsEachFinalizer(t *testing.T) {
 	t.Parallel()
 	namespace, older := olderNamespace(t)
 	g, held, release := NewWithT(t), older(), mergePatch(`{"metadata":{"finalizers":null}}`)
-	g.Expect(direct.Patch(t.Context(), held, mergePatch(`{"metadata":{"finalizers":["example.com/x"]}}`))).To(Succeed())
+	g.Expect(direct.Patch(t.Context(), held, mergePatch(`{"metadata":{"finalizers":["example.com/x","example.com/y"]}}`))).To(Succeed())
 	g.Expect(direct.Delete(t.Context(), held)).To(Succeed())
 	g.Expect(direct.Get(t.Context(), client.ObjectKeyFromObject(held), held)).To(Succeed())
-	expectRefusal(t, subjectIn(t, namespace, operator{live: func(t *turn) error { return t.Patch(t, older(), release) }}), `end the deletion of ConfigMap \S+/older`)
-	expectIntact(t, held)
+	for _, p := range []client.Patch{release, mergePatch(`{"metadata":{"finalizers":["example.com/y"]}}`)} {
+		expectRefusal(t, subjectIn(t, namespace, operator{live: func(t *turn) error { return t.Patch(t, older(), p) }}), `further the deletion of ConfigMap \S+/older`)
+		expectIntact(t, held)
+	}
 	g.Expect(direct.Patch(t.Context(), held, release)).To(Succeed())
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
@@ -75,8 +76,9 @@ func (l *Ledger) guardEdit(next http.RoundTripper, r *http.Request, call apicall
 		return response, nil
 	}
 	after := answer.Object
-	if after.DeletionTimestamp != nil && len(after.Finalizers) == 0 && (len(o.GetFinalizers()) > 0 || call.Subresource == "finalize") {
-		return nil, OlderError{call, "end the deletion of " + o.String()}
+	// An object that is being deleted cannot be given a finalizer back.
+	if after.DeletionTimestamp != nil && (!sets.New(after.Finalizers...).HasAll(o.GetFinalizers()...) || call.Subresource == "finalize") {
+		return nil, OlderError{call, "further the deletion of " + o.String()}
 	}
 	for _, reference := range after.OwnerReferences {
 		if hasOwner(o, reference) {
