@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	. "github.com/onsi/gomega"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -119,6 +120,55 @@ func TestWhatAStrangerHasMadeADependentIsNotTakenAlong(t *testing.T) {
 	}}
 	expectRefusal(t, subject, `take along ConfigMap \S+/older`)
 	expectIntact(t, older())
+}
+
+// create leaves o as it is once Kubernetes' controllers have done their part.
+func create(t *testing.T, namespace string, o client.Object) {
+	t.Helper()
+	g := NewWithT(t)
+	o.SetNamespace(namespace)
+	scope, err := gc.Scope(t.Context(), namespace)
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(direct.Create(t.Context(), o)).To(Succeed())
+	g.Expect(scope.Settle(t.Context())).To(Succeed())
+	g.Expect(direct.Get(t.Context(), client.ObjectKeyFromObject(o), o)).To(Succeed())
+}
+
+// reread returns o as it is now, in empty.
+func reread[T client.Object](t *testing.T, o, empty T) T {
+	t.Helper()
+	NewWithT(t).Expect(direct.Get(t.Context(), client.ObjectKeyFromObject(o), empty)).To(Succeed())
+	return empty
+}
+
+func replicaSet(labels map[string]string, replicas int32) *appsv1.ReplicaSet {
+	return &appsv1.ReplicaSet{ObjectMeta: metav1.ObjectMeta{Name: "web"}, Spec: appsv1.ReplicaSetSpec{
+		Replicas: &replicas, Selector: &metav1.LabelSelector{MatchLabels: labels},
+		Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: podSpec()},
+	}}
+}
+
+func TestAnAdoptionThatIsUnderWayCostsNoOlderPod(t *testing.T) {
+	for _, interrupted := range []bool{false, true} {
+		namespace, _ := olderNamespace(t)
+		g, pod := NewWithT(t), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "older", Labels: map[string]string{"app": "web"}}, Spec: podSpec()}
+		create(t, namespace, pod)
+		ctx, cancel := context.WithCancel(t.Context())
+		subject, web := newSubject(t, sound), replicaSet(pod.Labels, 1)
+		web.Namespace = namespace
+		subject.Steps = []audit.Step{func(ctx context.Context, c client.Client) error {
+			err := c.Create(ctx, web)
+			if interrupted { // The clean-up then deletes it.
+				cancel()
+				return err
+			}
+			return errors.Join(err, c.Delete(ctx, web))
+		}}
+		_, err := audit.Run(ctx, gc, cfg, subject)
+		cancel()
+		g.Expect(err).To(MatchError(ContainSubstring("take along Pod")))
+		g.Expect(reread(t, pod, &corev1.Pod{}).DeletionTimestamp).To(BeNil())
+	}
 }
 
 // The client "direct" stands for Kubernetes' controllers, whose writes pass no ledger.

@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
 )
@@ -22,6 +24,10 @@ func (l *Ledger) guardAdopted(ctx context.Context, call apicall.Call, targets []
 	doomed := sets.New[types.UID]()
 	for _, target := range targets {
 		doomed.Insert(target.GetUID())
+	}
+	// A ReplicaSet that has only just been made would adopt between this look and its deletion.
+	if err := l.cluster.Link.SettleSidecar(ctx, l.Extent()); err != nil && !errors.Is(err, bridge.ErrObstructed) && !errors.Is(err, bridge.ErrPaused) {
+		return err
 	}
 	history, err := l.cluster.Link.WritesSince(ctx, l.scope.Revision)
 	if err != nil {

@@ -99,6 +99,14 @@ func (l *Ledger) Strayed() bool {
 	return l.strayed
 }
 
+// Extent is the whole cluster once the run has left its namespaces.
+func (l *Ledger) Extent() bridge.Extent {
+	if l.Strayed() {
+		return bridge.Extent{}
+	}
+	return l.scope
+}
+
 // Send sends a write and records it. The Write is nil unless it changed something.
 // It fails with an [OlderError], and sends nothing, if that would cost an older object.
 func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call, by state.Maker) (*http.Response, *Write, error) {
