@@ -66,8 +66,8 @@ type entry struct {
 	routine bool
 	// resourceVersion is the last that is known.
 	resourceVersion string
-	// original is how somebody else's object was before the first write.
-	original *unstructured.Unstructured
+	// edits are those of somebody else's object.
+	edits []edit
 }
 
 // Write is one that has changed something.
@@ -121,7 +121,7 @@ func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call
 	if rejection, err := l.guard(next, r, call, targets); rejection != nil || err != nil {
 		return rejection, nil, err
 	}
-	l.keepOriginals(call, targets)
+	l.noteTargets(call, targets)
 	before := l.Advance(0)
 	response, err := next.RoundTrip(r)
 	if err != nil {
@@ -135,7 +135,9 @@ func (l *Ledger) Send(next http.RoundTripper, r *http.Request, call apicall.Call
 		return response, nil, nil
 	}
 	w := l.record(call, answer, before, by)
-	if w != nil && w.Name != "" && w.Object.Resource == (schema.GroupResource{Resource: "secrets"}) {
+	if w != nil && len(targets) > 0 && !deletes(call) {
+		l.noteEdit(ctx, call, &targets[0])
+	} else if w != nil && w.Name != "" && w.Object.Resource == (schema.GroupResource{Resource: "secrets"}) {
 		_, _ = l.read(ctx, entry{Ref: w.Object, version: call.Resource.Version}) // That notes its data, which no snapshot may come to see.
 	}
 	return response, w, nil
@@ -168,14 +170,14 @@ func (l *Ledger) created(call apicall.Call) bool {
 	return l.byName[name] != nil && len(l.byName[name].makers) > 0
 }
 
-func (l *Ledger) keepOriginals(call apicall.Call, targets []unstructured.Unstructured) {
+func (l *Ledger) noteTargets(call apicall.Call, targets []unstructured.Unstructured) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, o := range targets {
 		l.cluster.Secrets.Note(state.Object{Unstructured: &o, Resource: call.Resource})
 		e := l.entry(call, o.GetNamespace(), o.GetName())
-		if e.original == nil && len(e.makers) == 0 {
-			e.original, e.resourceVersion, e.GenerateName = &o, o.GetResourceVersion(), o.GetGenerateName()
+		if e.resourceVersion == "" && len(e.makers) == 0 {
+			e.resourceVersion, e.GenerateName = o.GetResourceVersion(), o.GetGenerateName()
 		}
 		e.changed = e.changed || call.Verb == "deletecollection"
 	}
