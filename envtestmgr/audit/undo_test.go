@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -116,4 +117,35 @@ func TestNoFinalizerIsGivenBackDuringADeletion(t *testing.T) {
 		return errors.Join(direct.Create(ctx, held), direct.Delete(ctx, held), patch(ctx, c, held, `{"metadata":{"finalizers":["example.com/y"]}}`))
 	})
 	NewWithT(t).Expect(patch(t.Context(), direct, held, `{"metadata":{"finalizers":null}}`)).To(Succeed())
+}
+
+// The ReplicaSet replaces each Pod that a reset takes, until it is put back.
+func TestWhatAnEditKeepsCreatingIsRemoved(t *testing.T) {
+	t.Parallel()
+	namespace, _ := olderNamespace(t)
+	g, web, pods := NewWithT(t), replicaSet(map[string]string{"app": "web"}, 0), &corev1.PodList{}
+	create(t, namespace, web)
+	runStep(t, namespace, func(ctx context.Context, c client.Client) error { return patch(ctx, c, web, `{"spec":{"replicas":1}}`) })
+	g.Expect(direct.List(t.Context(), pods, client.InNamespace(namespace))).To(Succeed())
+	g.Expect(pods.Items).To(BeEmpty())
+}
+
+// The first run's clean-up deletes the Site, since its step fails.
+func TestAnInterruptEndsTheWaitForAFinalizer(t *testing.T) {
+	t.Parallel()
+	namespace, _ := olderNamespace(t)
+	g, sites := NewWithT(t), &SiteList{}
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	subject := subjectIn(t, namespace, operator{live: (*turn).haveContent, finalize: func(t *turn) error {
+		cancel()
+		<-t.Done()
+		return t.Err()
+	}})
+	subject.Steps = []audit.Step{func(context.Context, client.Client) error { return errors.New("no paint") }}
+	began := time.Now()
+	g.Expect(audit.Run(ctx, gc, cfg, subject)).Error().To(MatchError(HaveSuffix("no paint")))
+	g.Expect(time.Since(began)).To(BeNumerically("<", 30*time.Second))
+	g.Expect(direct.List(t.Context(), sites, client.InNamespace(namespace))).To(Succeed())
+	g.Expect(sites.Items).To(BeEmpty())
 }

@@ -41,6 +41,11 @@ func (l *Ledger) noteEdit(ctx context.Context, call apicall.Call, before *unstru
 	e.edits = append(e.edits, edit{call, before, after.Unstructured})
 }
 
+// Edited reports whether a write has changed somebody else's object.
+func (l *Ledger) Edited() bool {
+	return slices.ContainsFunc(l.written(), func(e entry) bool { return len(e.edits) > 0 })
+}
+
 // Restore puts back the older objects that were edited. The scope must have been reset. It may be called twice.
 func (l *Ledger) Restore(ctx context.Context) error {
 	var errs []error

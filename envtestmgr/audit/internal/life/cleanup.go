@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 )
 
@@ -45,31 +46,47 @@ func (r *Run) DeleteNamespace(ctx context.Context, name string) error {
 }
 
 // cleanUp first gives the operator its chance, so that the stubs of what is outside the cluster end empty too.
-func (r *Run) cleanUp(interruptible context.Context) error {
-	ctx, cancel := lasting(interruptible)
-	defer cancel()
+func (r *Run) cleanUp(ctx context.Context) error {
 	r.mu.Lock()
 	r.records = append(r.records, Record{}) // No misfortune is meant for this step.
 	r.mu.Unlock()
 	r.endLag()
 	if r.current() == nil && r.stage.operator.Options.WebhookServer != nil {
-		_ = r.Start(ctx) // If the reset needs its webhooks, that says so.
+		_ = finish(ctx, r.Start) // If the reset needs its webhooks, that says so.
 	}
-	if !r.troubled && interruptible.Err() == nil {
+	if !r.troubled && ctx.Err() == nil {
 		_ = r.DeleteOwn(ctx) // The reset takes whatever this leaves.
 	}
 	defer r.Stop()
 	r.kill()
-	errs := []error{r.ledger.RemoveStrays(ctx)}
-	_, err := r.stage.Link.Call(ctx, http.MethodPost, "/reset", url.Values{"scope": {r.scope.Mark}, "grace": {"0s"}})
-	errs = append(errs, err, r.ledger.Restore(ctx))
+	err := r.undo(ctx)
+	// Each part may stand in another's way, as an edit does that has a ReplicaSet replace the Pods which the reset takes.
+	if err != nil && !errors.Is(err, bridge.ErrEmptied) {
+		err = r.undo(ctx)
+	}
 	if r.ledger.WroteNamespace() {
 		r.stage.hasNamespaces = false
 	}
-	if r.ledger.Strayed() || !r.stage.hasNamespaces {
-		errs = append(errs, r.stage.Link.SettleSidecar(ctx, r.extent()))
+	// What the controllers make of an object that is put back must not land in the next run's scope.
+	if r.ledger.Strayed() || r.ledger.Edited() || !r.stage.hasNamespaces {
+		err = errors.Join(err, finish(ctx, func(ctx context.Context) error { return r.stage.Link.SettleSidecar(ctx, r.extent()) }))
 	}
-	return errors.Join(errs...)
+	return err
+}
+
+func (r *Run) undo(ctx context.Context) error {
+	reset := func(ctx context.Context) error {
+		_, err := r.stage.Link.Call(ctx, http.MethodPost, "/reset", url.Values{"scope": {r.scope.Mark}, "grace": {"0s"}})
+		return err
+	}
+	return errors.Join(finish(ctx, r.ledger.RemoveStrays), finish(ctx, reset), finish(ctx, r.ledger.Restore))
+}
+
+// finish gives a part of the clean-up its own time, which neither an interrupt nor a slow earlier part takes away.
+func finish(ctx context.Context, part func(context.Context) error) error {
+	ctx, cancel := lasting(ctx)
+	defer cancel()
+	return part(ctx)
 }
 
 // kill leaves no process that can write. A write under way may end in a crash, which starts another.
