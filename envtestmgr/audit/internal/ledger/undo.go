@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"slices"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/state"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
@@ -38,11 +39,21 @@ func (l *Ledger) remove(ctx context.Context, e entry) error {
 		Preconditions: metav1.NewUIDPreconditions(string(o.GetUID())), GracePeriodSeconds: new(int64), PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
 	if err == nil && len(o.GetFinalizers()) > 0 {
-		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"finalizers":null}}`, o.GetUID())
-		_, err = l.objects(e).Patch(ctx, e.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		err = retry.RetryOnConflict(retry.DefaultRetry, func() error { return l.strip(ctx, e) })
 	}
 	if ignoreNotFound(err) != nil {
 		return fmt.Errorf("cannot remove %s: %w", o, err)
 	}
 	return nil
+}
+
+// strip leaves the finalizer without which a CRD's objects would stay in etcd, and come back in the next run.
+func (l *Ledger) strip(ctx context.Context, e entry) error {
+	o, err := l.read(ctx, e)
+	if o.Maker == state.Others {
+		return err
+	}
+	o.SetFinalizers(slices.DeleteFunc(o.GetFinalizers(), func(f string) bool { return f != apiextensionsv1.CustomResourceCleanupFinalizer }))
+	_, err = l.objects(e).Update(ctx, o.Unstructured, metav1.UpdateOptions{})
+	return err
 }
