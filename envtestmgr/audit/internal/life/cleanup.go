@@ -69,7 +69,7 @@ func (r *Run) cleanUp(ctx context.Context) error {
 	}
 	// What the controllers make of an object that is put back must not land in the next run's scope.
 	if r.ledger.Strayed() || r.ledger.Edited() || !r.stage.hasNamespaces {
-		err = errors.Join(err, finish(ctx, func(ctx context.Context) error { return r.stage.Link.SettleSidecar(ctx, r.extent()) }))
+		err = errors.Join(err, finish(ctx, func(ctx context.Context) error { return r.stage.Link.SettleSidecar(ctx, r.ledger.Extent()) }))
 	}
 	return err
 }

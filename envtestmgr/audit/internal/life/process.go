@@ -91,6 +91,8 @@ func (p *process) start(ctx context.Context, predecessor *process) error {
 		return r.stage.operator.Setup(m)
 	})
 	if err != nil {
+		p.kill()
+		p.manager.Store(nil) // It is down, so the clean-up starts another for its webhooks.
 		return fmt.Errorf("the operator does not start: %w", err)
 	}
 	return nil

@@ -86,7 +86,7 @@ func (r *Run) progress() int {
 
 func (r *Run) timers() []bridge.Delayed {
 	if managers := r.stage.Link.Managers(); managers != nil && r.current() != nil {
-		return managers.Delayed(r.extent())
+		return managers.Delayed(r.ledger.Extent())
 	}
 	return nil
 }
@@ -105,14 +105,6 @@ func (r *Run) current() *process {
 	return p
 }
 
-// extent is the whole cluster once the run has left its namespaces.
-func (r *Run) extent() bridge.Extent {
-	if r.ledger.Strayed() {
-		return bridge.Extent{}
-	}
-	return r.scope
-}
-
 // settle begins again whenever a misfortune has struck or ended meanwhile.
 func (r *Run) settle(ctx context.Context) error {
 	for {
@@ -120,7 +112,7 @@ func (r *Run) settle(ctx context.Context) error {
 		r.mu.Lock()
 		r.interrupt = cancel
 		r.mu.Unlock()
-		extent := r.extent()
+		extent := r.ledger.Extent()
 		err := r.forgetBackoffs(ctx)
 		if err == nil && r.Record().Tries <= r.conditions.MaxWrites {
 			err = r.stage.Link.Settle(settling, bridge.Request{Extent: extent})
@@ -132,7 +124,7 @@ func (r *Run) settle(ctx context.Context) error {
 			return context.Cause(ctx)
 		case r.Record().Tries > r.conditions.MaxWrites:
 			err = fmt.Errorf("it has tried over %d writes in this step, and goes on", r.conditions.MaxWrites)
-		case r.endLag() || interrupted || r.extent().Whole() != extent.Whole():
+		case r.endLag() || interrupted || r.ledger.Extent().Whole() != extent.Whole():
 			continue
 		case !errors.Is(err, bridge.ErrObstructed) && !errors.Is(err, context.DeadlineExceeded):
 			return err
@@ -146,7 +138,7 @@ func (r *Run) settle(ctx context.Context) error {
 }
 
 // forgetBackoffs restarts the sidecar's controllers once the operator's webhooks are back.
-// Settle does not wait for one that backs off after their refusal.
+// Settle does not wait for one that backs off after they refused its clean-up for an object that has gone.
 func (r *Run) forgetBackoffs(ctx context.Context) error {
 	if r.current() == nil {
 		return nil

@@ -61,7 +61,7 @@ type Stage struct {
 	hasNamespaces bool // until a run deletes one
 }
 
-// NewStage checks the subject, and changes nothing.
+// NewStage checks the subject, and creates nothing.
 func NewStage(ctx context.Context, gc *envtestgc.Sidecar, config *rest.Config, operator Operator, objects []client.Object) (s *Stage, err error) {
 	if err := checkOptions(operator.Options); err != nil {
 		return nil, err
@@ -96,6 +96,14 @@ func NewStage(ctx context.Context, gc *envtestgc.Sidecar, config *rest.Config, o
 	}
 	// The sidecar keeps no history until it is first asked, and the ledger tells an object's age from that.
 	if _, err := s.Link.WritesSince(ctx, bridge.Never); err != nil {
+		return nil, err
+	}
+	// The Pods of a StatefulSet that the test has only just made would count as the first run's.
+	scope, err := s.beginScope(ctx)
+	if err == nil {
+		err = s.Link.SettleSidecar(ctx, scope)
+	}
+	if err != nil && !errors.Is(err, bridge.ErrObstructed) {
 		return nil, err
 	}
 	return s, s.noteSecrets(ctx)
