@@ -2,6 +2,9 @@ package integration
 
 import (
 	"fmt"
+	"net/http"
+	"path"
+	"testing"
 
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
@@ -29,7 +32,7 @@ var admissionCases = cases{
 		f.Settle()
 
 		f.Expect([]*Object{f.Get(scheduled), f.Get(pods[0]), f.Get(pods[2])}).To(HaveEach(beRunning))
-		f.Expect(podStatus(f, pods[1])).To(beRejected("OutOfcpu", "Pod was rejected: Node didn't have enough resource: cpu, requested: 2000"))
+		f.Expect(podStatus(f, pods[1])).To(beRejected("OutOfcpu", "Pod was rejected: Node didn't have enough resource: cpu, requested: 2000, used: 3000"))
 		f.Expect(podStatus(f, pods[3])).To(beRejected("OutOfcpu", "requested: 1000, used: 4000, capacity: 4000"))
 		f.Expect(eventsOf(f, pods[3], "OutOfcpu")).To(HaveLen(1))
 		f.Expect(f.GC.Explain(f.Ctx, nil)).To(ContainSubstring("cannot run on node " + node.GetName()))
@@ -46,6 +49,26 @@ var admissionCases = cases{
 		f.Expect(podStatus(f, second)).To(beRejected("NodePorts", "didn't have free ports"))
 		f.Expect(podStatus(f, picky)).To(beRejected("NodeAffinity", "didn't match Pod's node affinity/selector"))
 	},
+	"a write to a Pod does not change the order of admission": func(f *Fixture) {
+		node := readyNode(f, With(`status: {conditions: null, allocatable: {cpu: 1}}`))
+		first, second := f.Create(Pod, "first", on(node), requesting("1")), settled(f, Pod, "second", on(node), requesting("1"))
+		f.Patch(first, `metadata: {labels: {written: again}}`)
+		f.Settle()
+		f.Patch(node, `status: {conditions: [{type: Ready, status: "True"}]}`, "status")
+		f.Settle()
+		f.Expect(f.Get(first)).To(beRunning)
+		f.Expect(podStatus(f, second)).To(beRejected("OutOfcpu", "used: 1000"))
+	},
+	"a Pod that a taint evicts takes no room": func(f *Fixture) {
+		node := readyNode(f, With(`{spec: {taints: [{key: reserved, effect: NoExecute}]}, status: {allocatable: {cpu: 1}}}`))
+		f.Must(f.GC.Pause(f.Ctx))
+		evicted := f.Create(Pod, "evicted", on(node), requesting("1"))
+		tolerant := f.Create(Pod, "tolerant", on(node), requesting("1"), With(`spec: {tolerations: [{operator: Exists}]}`))
+		f.Must(f.GC.Resume(f.Ctx))
+		f.Settle()
+		f.ExpectState(Gone, evicted)
+		f.Expect(f.Get(tolerant)).To(beRunning)
+	},
 	"a Node takes a critical Pod, and one that asks for a resource which it does not list": func(f *Fixture) {
 		node := readyNode(f, With(`status: {allocatable: {cpu: 1, example.com/gpu: 1}}`))
 		limiting := func(limit string) Option {
@@ -56,4 +79,23 @@ var admissionCases = cases{
 		f.Expect([]*Object{f.Get(unlisted), f.Get(critical)}).To(HaveEach(beRunning))
 		f.Expect(podStatus(f, listed)).To(beRejected("OutOfexample.com/gpu", "capacity: 1"))
 	},
+}
+
+func TestALaterPodTakesNoRoomFromOneThatAwaitsAdmission(t *testing.T) {
+	f, proxy := givenControllersBehindAProxy(t, "node")
+	node := readyNode(f, With(`status: {allocatable: {cpu: 1}}`))
+	f.Settle()
+	arrived, proceed := proxy.Hold(func(r *http.Request) bool {
+		return r.Method == http.MethodPut && path.Base(path.Dir(r.URL.Path)) == "first"
+	})
+	defer proceed()
+	first := f.Create(Pod, "first", on(node), requesting("1"))
+	<-arrived
+
+	critical := f.Create(Pod, "critical", on(node), requesting("1"), With(`spec: {priorityClassName: system-node-critical}`))
+	f.Patch(first, `metadata: {labels: {written: again}}`)
+	f.Eventually(f.Get).WithArguments(critical).Should(beRunning)
+	proceed()
+	f.Settle()
+	f.Expect(f.Get(first)).To(beRunning)
 }

@@ -35,7 +35,9 @@ func WasRejected(pod *corev1.Pod) bool {
 }
 
 // awaitsAdmission picks the Pods that came past the scheduler, whose check is the stricter.
-func awaitsAdmission(pod *corev1.Pod) bool { return isUntouched(pod) && !wasScheduledHere(pod) }
+func (c *Controller) awaitsAdmission(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && isUntouched(pod) && !wasScheduledHere(pod) && !c.addresses.hadOne(pod)
+}
 
 // admit starts or fails a Pod. It asks the server for the Node, since a failure is final.
 func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
@@ -43,7 +45,7 @@ func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
 	if err != nil || !IsReady(node) { // The Node's change is on its way.
 		return err
 	}
-	why := rejectionOf(pod, c.roomFor(pod, node))
+	why := c.judge(pod, node)
 	if why == nil {
 		return c.start(ctx, pod, node)
 	}
@@ -55,42 +57,73 @@ func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
-// roomFor fills the Node with the Pods that come first. Earlier ones that await admission are
+// judge fits the Pod beside those that came first. Earlier ones that await admission are
 // judged here too, so the result does not depend on which worker is quicker.
-func (c *Controller) roomFor(pod *corev1.Pod, node *corev1.Node) *framework.NodeInfo {
+func (c *Controller) judge(pod *corev1.Pod, node *corev1.Node) *rejection {
 	room := framework.NewNodeInfo()
 	room.SetNode(ForScheduling(node))
-	var earlier []*corev1.Pod
+	var earlier, later []*corev1.Pod
 	for _, other := range c.podsOn(node.Name) {
-		switch {
-		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil:
-		case !awaitsAdmission(other):
+		patience, limited := toleranceOf(other, node)
+		switch first := c.byArrival(other, pod) < 0; {
+		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil, limited && patience == 0:
+		case c.awaitsAdmission(other):
+			if first {
+				earlier = append(earlier, other)
+			}
+		case first:
 			room.AddPod(other)
-		case byArrival(other, pod) < 0:
-			earlier = append(earlier, other)
+		case !isCritical(other):
+			later = append(later, other)
 		}
 	}
-	for _, other := range slices.SortedFunc(slices.Values(earlier), byArrival) {
+	for _, other := range slices.SortedFunc(slices.Values(earlier), c.byArrival) {
 		if rejectionOf(other, room) == nil {
 			room.AddPod(other)
 		}
 	}
-	return room
+	if why := rejectionOf(pod, room); why != nil {
+		return why
+	}
+	for _, other := range later { // They may have been taken while this Pod did not fit.
+		room.AddPod(other)
+	}
+	return rejectionOf(pod, room)
 }
 
-// byArrival goes by revision, since a creation's time has whole seconds.
-func byArrival(a, b *corev1.Pod) int {
-	first, _ := apiserver.ParseRevision(a.ResourceVersion) // A Pod's is always one.
-	second, _ := apiserver.ParseRevision(b.ResourceVersion)
-	return cmp.Compare(first, second)
+// noteArrival keeps the Pod's place in line, which a later write would cost it.
+// That is a revision, since a creation's time has whole seconds.
+func (c *Controller) noteArrival(pod *corev1.Pod) {
+	if c.awaitsAdmission(pod) {
+		c.arrivals.LoadOrStore(pod.UID, c.arrivalOf(pod))
+	}
+}
+
+// arrivalOf is 0 for a Pod that was never seen to await admission.
+func (c *Controller) arrivalOf(pod *corev1.Pod) (revision uint64) {
+	if noted, found := c.arrivals.Load(pod.UID); found {
+		return noted.(uint64)
+	}
+	if c.awaitsAdmission(pod) { // The store has a Pod before the handlers do.
+		revision, _ = apiserver.ParseRevision(pod.ResourceVersion) // A Pod's is always one.
+	}
+	return revision
+}
+
+func (c *Controller) byArrival(a, b *corev1.Pod) int {
+	return cmp.Compare(c.arrivalOf(a), c.arrivalOf(b))
+}
+
+// isCritical reports whether a kubelet would make room for the Pod.
+func isCritical(pod *corev1.Pod) bool {
+	return scheduling.PodPriority(pod) >= priorities.SystemCriticalPriority
 }
 
 // rejectionOf returns nil if the Pod may run.
 func rejectionOf(pod *corev1.Pod, room *framework.NodeInfo) *rejection {
-	isCritical := scheduling.PodPriority(pod) >= priorities.SystemCriticalPriority // A kubelet makes room for it.
 	for _, lack := range noderesources.Fits(pod, room, nil, noderesources.ResourceRequestsOptions{EnablePodLevelResources: true}) {
 		// An extended resource that the Node does not list may be one of the whole cluster.
-		if _, listed := room.Allocatable.ScalarResources[lack.ResourceName]; !isCritical && (listed || !corehelper.IsExtendedResourceName(lack.ResourceName)) {
+		if _, listed := room.Allocatable.ScalarResources[lack.ResourceName]; !isCritical(pod) && (listed || !corehelper.IsExtendedResourceName(lack.ResourceName)) {
 			return &rejection{"OutOf" + string(lack.ResourceName), fmt.Sprintf("Node didn't have enough resource: %s, requested: %d, used: %d, capacity: %d",
 				lack.ResourceName, lack.Requested, lack.Used, lack.Capacity)}
 		}

@@ -41,6 +41,7 @@ type Controller struct {
 	pods, nodes *loop.Loop
 	addresses   *addresses
 	evictions   *evictions
+	arrivals    sync.Map // from a Pod's UID to the revision at which it first awaited admission
 }
 
 // Queue is the name of the queue of Nodes, which has one worker.
@@ -57,7 +58,12 @@ func New(config Config) (*Controller, error) {
 	pods := cache.NewTypedSharedIndexInformer[*corev1.Pod](c.Pods.Informer())
 	_, addressErr := pods.AddTypedEventHandler(c.addresses.handler())
 	_, podErr := pods.AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		DeleteFunc: func(deleted coreinformers.DeletedPod) { c.evictions.forget(deleted.OptionalObj) },
+		AddFunc:    c.noteArrival,
+		UpdateFunc: func(_, pod *corev1.Pod) { c.noteArrival(pod) },
+		DeleteFunc: func(deleted coreinformers.DeletedPod) {
+			c.evictions.forget(deleted.OptionalObj)
+			c.arrivals.Delete(deleted.OptionalObj.UID)
+		},
 	})
 	loop.OnChange(pods, func(o metav1.Object) {
 		c.pods.AddObject(o)
@@ -150,7 +156,7 @@ func (c *Controller) tend(ctx context.Context, pod *corev1.Pod, node *corev1.Nod
 	case podutil.IsPodTerminal(pod):
 		return nil
 	case c.failIfOverdue(pod):
-	case awaitsAdmission(pod) && !c.addresses.hadOne(pod):
+	case c.awaitsAdmission(pod):
 		return c.admit(ctx, pod)
 	case isUntouched(pod) && !c.addresses.hadOne(pod), IsStarting(pod):
 		return c.start(ctx, pod, node)
