@@ -3,6 +3,10 @@ package integration
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"net/http"
+	"path"
+	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +23,12 @@ func runCertgen(f *Fixture, image, args string, exitCode int32) {
   args: [`+args+`, "--host=web,web.$(NS).svc", "--namespace=$(NS)", --secret-name, serving, --log-level=debug],
   env: [{name: NS, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}]}]}}}`))
 	f.Must(f.GC.Finish(f.Ctx, job, exitCode))
+}
+
+// certgenFor has a Pod make a Secret in that namespace, and end.
+func certgenFor(namespace string) Option {
+	return With(`{metadata: {annotations: {envtest-gc.io/exit-code: "0"}}, spec: {restartPolicy: Never,
+  containers: [{name: main, image: "` + certgen + `", args: [create, --host=web, --secret-name=serving, --namespace=` + namespace + `]}]}}`)
 }
 
 var certgenCases = cases{
@@ -38,10 +48,31 @@ var certgenCases = cases{
 		runCertgen(f, certgen, "create", 0)
 		f.Expect(As[corev1.Secret](f, secret).Data).To(Equal(data))
 	},
+	"kube-webhook-certgen ends once its Secret's namespace is there": func(f *Fixture) {
+		namespace := Unique("later")
+		pod := settled(f, Pod, "hook", certgenFor(namespace))
+		f.Expect(f.Get(pod)).To(beRunning)
+		settled(f, Namespace, namespace)
+		f.Expect(podStatus(f, pod).Phase).To(Equal(corev1.PodSucceeded))
+	},
 	"no Secret comes of a failure, another command or another image": func(f *Fixture) {
 		runCertgen(f, certgen, "create", 1)
 		runCertgen(f, certgen, "patch", 0)
 		runCertgen(f, "example.com/kube-webhook-certgen/other:v1", "create", 0)
 		f.Expect(f.List(Secret)).To(BeEmpty())
 	},
+}
+
+func TestAScopeWaitsForAPodWhoseSecretIsOutsideIt(t *testing.T) {
+	neighbour, proxy := givenControllersBehindAProxy(t, "node")
+	f := neighbour.InNewNamespace()
+	scope := begin(f, f)
+	arrived, proceed := proxy.Hold(func(r *http.Request) bool { return r.Method == http.MethodPost && path.Base(r.URL.Path) == "secrets" })
+	pod := f.Create(Pod, "hook", certgenFor(neighbour.Namespace.GetName()))
+	<-arrived
+	time.AfterFunc(moment, proceed)
+
+	f.Must(scope.Settle(f.Ctx))
+	f.Expect(podStatus(f, pod).Phase).To(Equal(corev1.PodSucceeded))
+	f.Delete(f.Namespace, Background)
 }

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"regexp"
 	"strings"
@@ -34,8 +35,13 @@ func (c *Controller) makeCertificates(ctx context.Context, pod *corev1.Pod) erro
 		if !asked {
 			continue
 		}
+		// A scope knows its work by the first request, and the Secret may be outside it.
+		live, err := c.Client.CoreV1().Pods(pod.Namespace).Get(ctx, pod.Name, metav1.GetOptions{})
+		if err != nil || live.ResourceVersion != pod.ResourceVersion { // The write of its status will conflict.
+			return err
+		}
 		secrets := c.Client.CoreV1().Secrets(order.namespace)
-		_, err := secrets.Get(ctx, order.name, metav1.GetOptions{})
+		_, err = secrets.Get(ctx, order.name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			var made *corev1.Secret
 			if made, err = order.secret(); err == nil {
@@ -43,7 +49,8 @@ func (c *Controller) makeCertificates(ctx context.Context, pod *corev1.Pod) erro
 			}
 		}
 		if err != nil && !apierrors.IsAlreadyExists(err) {
-			return err
+			// Not wrapped, since the loop takes "not found" and "conflict" for news of the Pod, and would not try again.
+			return fmt.Errorf("cannot make the Secret %s/%s: %s", order.namespace, order.name, err.Error())
 		}
 	}
 	return nil
