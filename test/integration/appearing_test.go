@@ -60,6 +60,19 @@ var appearingCases = cases{
 			}
 		}
 	},
+	"an address that a change of type took away during a pause comes back": func(f *Fixture) {
+		service := settled(f, LoadBalancer, "web", With(`metadata: {labels: {ingress: public}}`))
+		f.Must(f.GC.Pause(f.Ctx))
+		f.Patch(service, `spec: {type: NodePort}`)
+		f.Patch(service, `spec: {type: LoadBalancer}`)
+		f.Must(f.GC.Resume(f.Ctx))
+		f.Settle()
+		f.Expect(addressOf(f, service)).NotTo(BeEmpty())
+
+		f.Patch(service, `status: {loadBalancer: {ingress: []}}`, "status")
+		f.Settle()
+		f.Expect(addressOf(f, service)).To(BeEmpty())
+	},
 	"Endpoints that have no Service yet outlast a restart": func(f *Fixture) {
 		endpoints := f.Create(Endpoints, "external")
 		restarts["Resume"](f)

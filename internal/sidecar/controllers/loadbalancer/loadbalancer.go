@@ -3,6 +3,7 @@
 package loadbalancer
 
 import (
+	"bytes"
 	"context"
 	"net/netip"
 	"slices"
@@ -33,8 +34,14 @@ func ForServices(client kubernetes.Interface, services coreinformers.ServiceInfo
 	last := ingressAddress
 	l := loop.New("service-lb", func(ctx context.Context, key cache.ObjectName) error {
 		service, err := services.Lister().Services(key.Namespace).Get(key.Name)
-		if err != nil || !isOurs(service) || service.DeletionTimestamp != nil || len(service.Status.LoadBalancer.Ingress) > 0 || served.has(service) {
+		if err != nil || !isOurs(service) || service.DeletionTimestamp != nil || len(service.Status.LoadBalancer.Ingress) > 0 {
 			return err
+		}
+		if served.has(service) { // The mirror keeps no managed fields.
+			live, err := client.CoreV1().Services(key.Namespace).Get(ctx, key.Name, metav1.GetOptions{})
+			if err != nil || !slices.ContainsFunc(live.ManagedFields, ownsAddress) {
+				return err
+			}
 		}
 		all, _ := services.Lister().List(labels.Everything()) // A lister cannot fail.
 		last = nextFree(last, all)
@@ -54,6 +61,13 @@ func ForServices(client kubernetes.Interface, services coreinformers.ServiceInfo
 // isOurs reports whether the Service asks for the cluster's default load balancer.
 func isOurs(service *corev1.Service) bool {
 	return service.Spec.Type == corev1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil
+}
+
+// ownsAddress tells an address that the server dropped, at a change of type that no loop saw,
+// from one that a test took away. Only the first leaves its owner behind.
+func ownsAddress(entry metav1.ManagedFieldsEntry) bool {
+	return entry.Subresource == "status" && entry.Operation == metav1.ManagedFieldsOperationUpdate &&
+		entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:ingress"`))
 }
 
 // nextFree goes in turn, since the Services may not yet show the latest address. If all are taken, it shares one.
