@@ -92,7 +92,8 @@ func TestRandomScriptsOfAClusterEndAsUnderARealControllerManager(t *testing.T) {
 	theirCluster := OwnCluster(t).Fixture(t).StartGC(envtestgc.WithControllers("node"))
 	defer ourCluster.Forget()
 	defer theirCluster.Forget()
-	theirCluster.StartControllerManager(theirCluster.Kubeconfig(t), true, "--pvclaimbinder-sync-period=1s",
+	// Its recount of a quota can fall between a Pod's charge and its creation, and only the next one mends that.
+	theirCluster.StartControllerManager(theirCluster.Kubeconfig(t), true, "--pvclaimbinder-sync-period=1s", "--resource-quota-sync-period=2s",
 		"--controllers=pvc-protection,pv-protection,deployment,replicaset,persistentvolume-binder,resourcequota,endpointslice,disruption")
 
 	for i := range uint64(size(2, 10)) {
