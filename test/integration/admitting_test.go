@@ -20,6 +20,41 @@ func beRejected(reason, why string) types.GomegaMatcher {
 }
 
 var admissionCases = cases{
+	"the successor of a Pod that a taint evicted waits for the taint to go": func(f *Fixture) {
+		node := readyNode(f)
+		web := settled(f, ReplicaSet, "web", With(`spec: {template: {spec: {nodeName: `+node.GetName()+`}}}`))
+		first := f.List(Pod)[0]
+		f.Patch(node, `spec: {taints: [{key: broken, effect: NoExecute}]}`)
+		f.Settle()
+		f.ExpectState(Gone, first)
+		f.Expect(podStatus(f, f.List(Pod)[0])).To(And(HaveField("Phase", corev1.PodPending), HaveField("Reason", "TaintToleration")))
+		f.Patch(node, `spec: {taints: null}`)
+		f.Settle()
+		f.Expect(f.List(Pod)).To(ConsistOf(beRunning))
+		f.Delete(web, Background)
+	},
+	"a workload's Pod that its Node rejects waits, and takes no room": func(f *Fixture) {
+		node := readyNode(f, With(`status: {allocatable: {cpu: 3}}`))
+		blocker := settled(f, Pod, "blocker", on(node), requesting("1"))
+		template := With(`spec: {template: {spec: {nodeName: ` + node.GetName() + `, containers: [{name: main, image: none, resources: {requests: {cpu: 3}}}]}}}`)
+		web, db := settled(f, Deployment, "web", template), settled(f, StatefulSet, "db", template)
+		f.Expect(f.List(Pod)).To(HaveLen(3))
+		f.Expect(f.GC.Explain(f.Ctx, web)).To(ContainSubstring("Node didn't have enough resource: cpu"))
+		small := settled(f, Pod, "small", selecting(node), requesting("1"))
+		f.Expect(f.Get(small)).To(beRunning)
+
+		f.Delete(blocker, Background)
+		f.Delete(small, Background)
+		f.Settle()
+		f.Expect(available(f, web)).To(Equal(1))
+		f.Expect(podStatus(f, f.List(Pod)[0])).To(And(HaveField("Phase", corev1.PodPending), HaveField("Reason", "OutOfcpu")), db.GetName())
+
+		f.Patch(node, `status: {allocatable: {cpu: 6}}`, "status")
+		f.Settle()
+		f.Expect(f.List(Pod)).To(HaveEach(And(beRunning, WithTransform(func(pod *Object) string { return podStatus(f, pod).Reason }, BeEmpty()))))
+		f.Delete(web, Background)
+		f.Delete(db, Background)
+	},
 	"a full Node takes the Pods that name it in the order of their coming": func(f *Fixture) {
 		node := readyNode(f, With(`status: {allocatable: {cpu: 4}}`))
 		scheduled := settled(f, Pod, "scheduled", selecting(node), requesting("1"))

@@ -19,7 +19,7 @@ func (e *explainer) podWait(o *mirror.Object, pod *corev1.Pod) Finding {
 	switch {
 	case node.WasRejected(pod):
 		return about(o, causeUnschedulable, " cannot run on node "+object.Text(pod.Spec.NodeName)+": "+object.Text(pod.Status.Message),
-			"Create it again once it fits there, or without a nodeName.")
+			"Give that Node what the Pod asks for, or leave out its nodeName. A Pod that has failed must be created again.")
 	case podutil.IsPodTerminal(pod), pod.Spec.NodeName == "" && pod.Status.Phase != corev1.PodPending:
 		return Finding{}
 	case pod.Spec.NodeName == "":

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeaffinity"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/nodeports"
 	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/noderesources"
+	"k8s.io/kubernetes/pkg/scheduler/framework/plugins/tainttoleration"
 
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/apiserver"
 	"github.com/envtest-gc/envtest-gc/internal/sidecar/controllers/events"
@@ -28,28 +30,55 @@ import (
 // rejection is why a kubelet does not take a Pod.
 type rejection struct{ reason, message string }
 
-// WasRejected reports whether the Pod failed before its kubelet took it.
+// rejected begins the message of a Pod that has had a rejection.
+const rejected = "Pod was rejected: "
+
+// WasRejected reports whether the Pod has failed, or is held, since its kubelet would not take it.
 func WasRejected(pod *corev1.Pod) bool {
-	s := &pod.Status
-	return pod.Spec.NodeName != "" && s.Phase == corev1.PodFailed && s.Reason != "" && s.StartTime == nil && len(s.ContainerStatuses) == 0
+	return pod.Status.StartTime == nil && strings.HasPrefix(pod.Status.Message, rejected)
+}
+
+// wouldComeBack picks the Pods whose workload replaces them at once and without end, so that
+// Settle could never return. One of those that is rejected is held, and neither fails nor goes.
+func wouldComeBack(pod *corev1.Pod) bool {
+	owner := metav1.GetControllerOf(pod)
+	return owner != nil && slices.Contains([]string{"ReplicaSet", "ReplicationController", "StatefulSet"}, owner.Kind)
+}
+
+func isHeld(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending && WasRejected(pod) }
+
+// heldIndex has the held Pods by their Node.
+const heldIndex = "held on a node"
+
+func indexHeld(pod *corev1.Pod) ([]string, error) {
+	if !isHeld(pod) {
+		return nil, nil
+	}
+	return []string{pod.Spec.NodeName}, nil
 }
 
 // awaitsAdmission picks the Pods that came past the scheduler, whose check is the stricter.
 func (c *Controller) awaitsAdmission(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && isUntouched(pod) && !wasScheduledHere(pod) && !c.addresses.hadOne(pod)
+	return isHeld(pod) || pod.Spec.NodeName != "" && isUntouched(pod) && !wasScheduledHere(pod) && !c.addresses.hadOne(pod)
 }
 
-// admit starts or fails a Pod. It asks the server for the Node, since a failure is final.
+// admit starts, fails or holds a Pod. It asks the server for the Node, since a failure is final.
 func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
 	node, err := c.Client.CoreV1().Nodes().Get(ctx, pod.Spec.NodeName, metav1.GetOptions{})
 	if err != nil || !IsReady(node) { // The Node's change is on its way.
 		return err
 	}
-	why := c.judge(pod, node)
+	s, why := &pod.Status, c.judge(pod, node)
 	if why == nil {
+		s.Reason, s.Message = "", ""
 		return c.start(ctx, pod, node)
 	}
-	pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodFailed, why.reason, "Pod was rejected: "+why.message
+	if !wouldComeBack(pod) {
+		s.Phase = corev1.PodFailed
+	} else if s.Reason == why.reason {
+		return nil
+	}
+	s.Reason, s.Message = why.reason, rejected+why.message
 	if err := c.writeStatus(ctx, pod); err != nil {
 		return err
 	}
@@ -64,9 +93,8 @@ func (c *Controller) judge(pod *corev1.Pod, node *corev1.Node) *rejection {
 	room.SetNode(ForScheduling(node))
 	var earlier, later []*corev1.Pod
 	for _, other := range c.podsOn(node.Name) {
-		patience, limited := toleranceOf(other, node)
 		switch first := c.byArrival(other, pod) < 0; {
-		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil, limited && patience == 0:
+		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil, isBarred(other, node):
 		case c.awaitsAdmission(other):
 			if first {
 				earlier = append(earlier, other)
@@ -114,6 +142,12 @@ func (c *Controller) byArrival(a, b *corev1.Pod) int {
 	return cmp.Compare(c.arrivalOf(a), c.arrivalOf(b))
 }
 
+// isBarred reports whether a taint of the Node would evict the Pod at once.
+func isBarred(pod *corev1.Pod, node *corev1.Node) bool {
+	patience, limited := toleranceOf(pod, node)
+	return limited && patience == 0
+}
+
 // isCritical reports whether a kubelet would make room for the Pod.
 func isCritical(pod *corev1.Pod) bool {
 	return scheduling.PodPriority(pod) >= priorities.SystemCriticalPriority
@@ -136,6 +170,9 @@ func rejectionOf(pod *corev1.Pod, room *framework.NodeInfo) *rejection {
 	}
 	if !nodeports.Fits(pod, room) {
 		return failed(nodeports.Name, nodeports.ErrReason)
+	}
+	if isBarred(pod, room.Node()) {
+		return failed(tainttoleration.Name, tainttoleration.ErrReasonNotMatch)
 	}
 	return nil
 }

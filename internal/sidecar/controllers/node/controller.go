@@ -67,8 +67,14 @@ func New(config Config) (*Controller, error) {
 	})
 	loop.OnChange(pods, func(o metav1.Object) {
 		c.pods.AddObject(o)
-		if name := o.(*corev1.Pod).Spec.NodeName; name != "" && c.node(name) == nil {
+		name := o.(*corev1.Pod).Spec.NodeName
+		if name != "" && c.node(name) == nil {
 			c.nodes.Add(cache.ObjectName{Name: name}) // It may be one that comes back once its Pods have gone.
+		}
+		if !isHeld(o.(*corev1.Pod)) { // It may have made room.
+			for _, held := range c.podsBy(heldIndex, name) {
+				c.pods.AddObject(held)
+			}
 		}
 	})
 	loop.OnChange(c.Nodes.Informer(), func(node metav1.Object) {
@@ -79,7 +85,7 @@ func New(config Config) (*Controller, error) {
 			c.pods.AddObject(pod)
 		}
 	})
-	return c, errors.Join(addressErr, podErr, controller.AddPodNodeNameIndexer(pods))
+	return c, errors.Join(addressErr, podErr, controller.AddPodNodeNameIndexer(pods), pods.AddTypedIndexers(coreinformers.PodIndexers{heldIndex: indexHeld}))
 }
 
 // Run works until ctx ends.
@@ -112,8 +118,12 @@ func (c *Controller) node(name string) *corev1.Node {
 	return node
 }
 
-func (c *Controller) podsOn(node string) (pods []*corev1.Pod) {
-	all, _ := c.Pods.Informer().GetIndexer().ByIndex(controller.PodNodeNameKeyIndex, node) // New has added the index.
+func (c *Controller) podsOn(node string) []*corev1.Pod {
+	return c.podsBy(controller.PodNodeNameKeyIndex, node)
+}
+
+func (c *Controller) podsBy(index, node string) (pods []*corev1.Pod) {
+	all, _ := c.Pods.Informer().GetIndexer().ByIndex(index, node) // New has added the index.
 	for _, pod := range all {
 		pods = append(pods, pod.(*corev1.Pod))
 	}

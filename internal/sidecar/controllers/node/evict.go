@@ -36,7 +36,7 @@ func (c *Controller) removalOf(pod *corev1.Pod, node *corev1.Node) *removal {
 	switch {
 	case isForcedOut(pod) && podutil.IsPodTerminal(pod):
 	case node == nil:
-		hadNode := c.evictions.isStranded(pod) || startedHere(pod) || wasScheduledHere(pod)
+		hadNode := c.evictions.isStranded(pod) || startedHere(pod) || wasScheduledHere(pod) || WasRejected(pod)
 		if hadNode && (pod.DeletionTimestamp != nil || !c.Spares(pod)) {
 			return &removal{"DeletionByPodGC", "PodGC: node no longer exists", true}
 		}
@@ -44,6 +44,7 @@ func (c *Controller) removalOf(pod *corev1.Pod, node *corev1.Node) *removal {
 		if !IsReady(node) && taints.TaintKeyExists(node.Spec.Taints, corev1.TaintNodeOutOfService) {
 			return &removal{forced: true}
 		}
+	case c.awaitsAdmission(pod) && wouldComeBack(pod):
 	default:
 		patience, limited := toleranceOf(pod, node)
 		if left := c.evictions.timeLeft(pod, patience, limited); limited && left > 0 {

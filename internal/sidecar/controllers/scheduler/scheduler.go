@@ -39,6 +39,8 @@ type Config struct {
 	View func(*corev1.Node) *corev1.Node
 	// IsFallback finds the Nodes that get only the Pods which fit no other.
 	IsFallback func(*corev1.Node) bool
+	// WasRejected finds the Pods that have a Node, and take no room there.
+	WasRejected func(*corev1.Pod) bool
 }
 
 type scheduler struct {
@@ -107,7 +109,7 @@ func (s *scheduler) wake() { s.Add(passKey) }
 
 // mayChangeAFit passes over the statuses of running Pods, which are most changes.
 func mayChangeAFit(before, after *corev1.Pod) bool {
-	return before.Spec.NodeName == "" || podutil.IsPodTerminal(after) || after.DeletionTimestamp != nil ||
+	return before.Spec.NodeName == "" || podutil.IsPodTerminal(after) || after.DeletionTimestamp != nil || before.Status.Reason != after.Status.Reason ||
 		!maps.Equal(before.Labels, after.Labels) || after.Generation > 1 // A resize shows in the spec, and then in the status.
 }
 
@@ -174,7 +176,7 @@ func (s *scheduler) takeSnapshot(waiting []*corev1.Pod) {
 	}
 	var placed []*corev1.Pod
 	for _, o := range s.pods.List() {
-		if pod := o.(*corev1.Pod); names.Has(pod.Spec.NodeName) && !podutil.IsPodTerminal(pod) {
+		if pod := o.(*corev1.Pod); names.Has(pod.Spec.NodeName) && !podutil.IsPodTerminal(pod) && !s.WasRejected(pod) {
 			placed = append(placed, pod)
 		}
 	}
