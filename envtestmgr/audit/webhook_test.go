@@ -14,23 +14,44 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/envtest-gc/envtest-gc/envtestmgr/audit"
 )
 
-// webhookOptions has the operator admit each write of a Site or a Pod in the namespace "hooked".
+// webhookOptions has the operator admit each write of a Site or a Pod in the namespace "hooked",
+// and each creation or deletion of the namespace "guarded" or of a Site in it.
 func webhookOptions() envtest.WebhookInstallOptions {
+	hook := func(namespace string, operations []admissionv1.OperationType, resources ...string) admissionv1.ValidatingWebhook {
+		return admissionv1.ValidatingWebhook{
+			Name: namespace + ".example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
+			ClientConfig:      admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Path: new("/admit")}},
+			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: namespace}},
+			Rules: []admissionv1.RuleWithOperations{{
+				Operations: operations, Rule: admissionv1.Rule{APIGroups: []string{"*"}, APIVersions: []string{"v1"}, Resources: resources},
+			}},
+		}
+	}
 	return envtest.WebhookInstallOptions{ValidatingWebhooks: []*admissionv1.ValidatingWebhookConfiguration{{
 		ObjectMeta: metav1.ObjectMeta{Name: "sites"},
-		Webhooks: []admissionv1.ValidatingWebhook{{
-			Name: "sites.example.com", AdmissionReviewVersions: []string{"v1"}, SideEffects: new(admissionv1.SideEffectClassNone),
-			ClientConfig:      admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Path: new("/admit")}},
-			NamespaceSelector: &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: "hooked"}},
-			Rules: []admissionv1.RuleWithOperations{{
-				Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update},
-				Rule:       admissionv1.Rule{APIGroups: []string{"*"}, APIVersions: []string{"v1"}, Resources: []string{"sites", "pods"}},
-			}},
-		}},
+		Webhooks: []admissionv1.ValidatingWebhook{
+			hook("hooked", []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, "sites", "pods"),
+			hook("guarded", []admissionv1.OperationType{admissionv1.Create, admissionv1.Delete}, "sites", "namespaces"),
+		},
 	}}}
 }
+
+// hookedSubject serves the webhook. All have one port, so their tests must not be parallel.
+func hookedSubject(t *testing.T, namespace string, o operator, admit admission.HandlerFunc) audit.Subject {
+	subject, serving := subjectIn(t, namespace, o), testEnv.WebhookInstallOptions
+	subject.Options.WebhookServer = webhook.NewServer(webhook.Options{Host: serving.LocalServingHost, Port: serving.LocalServingPort, CertDir: serving.LocalServingCertDir})
+	subject.Setup = func(mgr manager.Manager) error {
+		mgr.GetWebhookServer().Register("/admit", &admission.Webhook{Handler: admit})
+		return o.setUp(mgr)
+	}
+	return subject
+}
+
+func allow(context.Context, admission.Request) admission.Response { return admission.Allowed("") }
 
 // The crash takes the webhook away just as the ReplicaSet's controller needs it. That one then backs off, unseen by Settle.
 func TestAnOperatorWithWebhooksIsAudited(t *testing.T) {
@@ -42,17 +63,15 @@ func TestAnOperatorWithWebhooksIsAudited(t *testing.T) {
 		}
 		return t.setStatus(SiteStatus{Phase: "Ready"})
 	}}
-	subject, serving := subjectIn(t, "hooked", o), testEnv.WebhookInstallOptions
-	subject.Options.WebhookServer = webhook.NewServer(webhook.Options{Host: serving.LocalServingHost, Port: serving.LocalServingPort, CertDir: serving.LocalServingCertDir})
-	subject.Setup = func(mgr manager.Manager) error {
-		mgr.GetWebhookServer().Register("/admit", &admission.Webhook{
-			Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response { return admission.Allowed("") }),
-		})
-		return o.setUp(mgr)
-	}
 	only := []string{"crash"}
 	if *wholeAudits > 0 {
 		only = nil
 	}
-	NewWithT(t).Expect(mustRun(t, subject, only...)).To(BeEmpty())
+	NewWithT(t).Expect(mustRun(t, hookedSubject(t, "hooked", o, allow), only...)).To(BeEmpty())
+}
+
+func TestAnOperatorMayHaveToAdmitItsNamespace(t *testing.T) {
+	g := NewWithT(t)
+	g.Expect(mustRun(t, hookedSubject(t, "guarded", sound, allow), "delete")).To(BeEmpty())
+	g.Expect(direct.Get(t.Context(), client.ObjectKey{Name: "guarded"}, &corev1.Namespace{})).To(MatchError(ContainSubstring("not found")))
 }

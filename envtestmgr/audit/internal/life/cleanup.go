@@ -64,6 +64,9 @@ func (r *Run) cleanUp(ctx context.Context) error {
 	if err != nil && !errors.Is(err, bridge.ErrEmptied) {
 		err = r.undo(ctx)
 	}
+	if r.afterReset != nil {
+		r.afterReset()
+	}
 	if r.ledger.WroteNamespace() {
 		r.stage.hasNamespaces = false
 	}

@@ -66,6 +66,8 @@ type Run struct {
 	unsettled *state.Snapshot
 	// troubled is whether it has failed to come to rest.
 	troubled bool
+	// afterReset, if set, is called when the operator can no longer write, and its webhooks still answer.
+	afterReset func()
 
 	mu      sync.Mutex
 	process *process // nil while the operator is down
@@ -78,10 +80,14 @@ type Run struct {
 }
 
 // Live gives script a run whose operator has not started yet, and cleans up however that ends.
-func (s *Stage) Live(ctx context.Context, conditions Conditions, script func(context.Context, *Run) error) (err error) {
+func (s *Stage) Live(ctx context.Context, conditions Conditions, script func(context.Context, *Run) error) error {
 	if err := s.createNamespaces(ctx); err != nil {
 		return err
 	}
+	return s.live(ctx, conditions, script)
+}
+
+func (s *Stage) live(ctx context.Context, conditions Conditions, script func(context.Context, *Run) error) (err error) {
 	r := &Run{stage: s, conditions: conditions, records: make([]Record, 1), watched: sets.New[schema.GroupResource](), interrupt: func() {}}
 	if r.scope, err = s.beginScope(ctx); err != nil {
 		return err

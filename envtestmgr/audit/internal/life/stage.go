@@ -4,9 +4,11 @@
 package life
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -188,16 +190,28 @@ func (s *Stage) createNamespaces(ctx context.Context) error {
 	}
 	ctx, cancel := lasting(ctx)
 	defer cancel()
-	for _, namespace := range s.needed {
-		created, err := s.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
-		if err == nil {
-			s.made[created.Name] = created.UID
-		} else if !apierrors.IsAlreadyExists(err) {
-			return fmt.Errorf("cannot create the namespace %q: %w", namespace.Name, err)
+	err := s.admitted(ctx, func() error {
+		for _, namespace := range s.needed {
+			if err := s.createNamespace(ctx, namespace); err != nil {
+				return fmt.Errorf("cannot create the namespace %q: %w", namespace.Name, err)
+			}
 		}
+		return nil
+	})
+	s.hasNamespaces = err == nil
+	return err
+}
+
+// createNamespace looks first, since a webhook is asked even about one that exists.
+func (s *Stage) createNamespace(ctx context.Context, namespace *corev1.Namespace) error {
+	if _, err := s.core.Namespaces().Get(ctx, namespace.Name, metav1.GetOptions{}); !apierrors.IsNotFound(err) {
+		return err
 	}
-	s.hasNamespaces = true
-	return nil
+	created, err := s.core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{})
+	if err == nil {
+		s.made[created.Name] = created.UID
+	}
+	return client.IgnoreAlreadyExists(err)
 }
 
 // Close deletes the namespaces that the stage has created, even if ctx has ended.
@@ -208,13 +222,29 @@ func (s *Stage) Close(ctx context.Context) error {
 	ctx, cancel := lasting(ctx)
 	defer cancel()
 	scope, err := s.beginScope(ctx)
-	errs := []error{err}
-	for name, uid := range s.made {
-		if err := s.core.Namespaces().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid))); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-			errs = append(errs, err)
+	failure := s.admitted(ctx, func() (failure error) {
+		for name, uid := range s.made {
+			if err := s.core.Namespaces().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid))); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+				failure = errors.Join(failure, err)
+			}
 		}
+		return failure
+	})
+	return errors.Join(err, failure, s.Link.SettleSidecar(ctx, scope))
+}
+
+// admitted makes writes between runs. The operator's webhooks may have to admit them,
+// so after a failure they are made again at the end of an empty run, while those still answer.
+func (s *Stage) admitted(ctx context.Context, write func() error) error {
+	err := write()
+	if err == nil || s.operator.Options.WebhookServer == nil {
+		return err
 	}
-	return errors.Join(append(errs, s.Link.SettleSidecar(ctx, scope))...)
+	failure := s.live(ctx, Conditions{MaxWrites: math.MaxInt}, func(ctx context.Context, r *Run) error {
+		r.afterReset = func() { err = write() }
+		return r.Start(ctx)
+	})
+	return cmp.Or(failure, err)
 }
 
 // lasting outlives ctx, for what must be done even when the audit is interrupted.
