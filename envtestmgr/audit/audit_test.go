@@ -1,7 +1,6 @@
 package audit_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -122,15 +121,32 @@ func TestOneRunFindsEachMissingRule(t *testing.T) {
 	NewWithT(t).Expect(mustRun(t, subject, "role")).To(ConsistOf(saying("resources=configmaps,verbs=delete;update;watch"), saying("resources=roles,verbs=escalate")))
 }
 
-func TestANamespacedRoleNeedsANamespacedCache(t *testing.T) {
-	g, subject := NewWithT(t), newSubject(t, hasRole("")(true))
-	text, err := os.ReadFile(subject.Role)
-	g.Expect(err).NotTo(HaveOccurred())
+// withRole gives the subject the role of testdata, as edited.
+func withRole(t *testing.T, subject audit.Subject, edit func(string) string) audit.Subject {
+	text, err := os.ReadFile("testdata/role.yaml")
+	NewWithT(t).Expect(err).NotTo(HaveOccurred())
 	subject.Role = filepath.Join(t.TempDir(), "role.yaml")
-	g.Expect(os.WriteFile(subject.Role, bytes.Replace(text, []byte("ClusterRole"), []byte("Role"), 1), 0o600)).To(Succeed())
+	NewWithT(t).Expect(os.WriteFile(subject.Role, []byte(edit(string(text))), 0o600)).To(Succeed())
+	return subject
+}
+
+func namespaced(role string) string { return strings.Replace(role, "ClusterRole", "Role", 1) }
+
+func TestANamespacedRoleNeedsANamespacedCache(t *testing.T) {
+	g, subject := NewWithT(t), withRole(t, newSubject(t, sound), namespaced)
 	g.Expect(mustRun(t, subject, "role")).To(BeEmpty())
-	subject.Options = manager.Options{}
-	g.Expect(mustRun(t, subject, "role")).To(ConsistOf(withID("role/namespaced")))
+	subject.Options, subject.Only = manager.Options{}, []string{"role"}
+	findings, err := audit.Run(t.Context(), gc, cfg, subject)
+	g.Expect(err).To(MatchError(ContainSubstring("set Options.Cache.DefaultNamespaces")))
+	g.Expect(findings).To(BeEmpty())
+}
+
+func TestAReadBeyondANamespacedRoleIsAFinding(t *testing.T) {
+	t.Parallel()
+	subject := newSubject(t, operator{owns: configMaps, live: func(t *turn) error {
+		return errors.Join(t.haveContent(), t.server.List(t, &corev1.ConfigMapList{}))
+	}})
+	NewWithT(t).Expect(mustRun(t, withRole(t, subject, namespaced), "role")).To(ConsistOf(withID("role/namespaced/configmaps")))
 }
 
 func TestBadInputIsRefusedWithItsCause(t *testing.T) {

@@ -3,6 +3,8 @@ package checks
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit/internal/life"
@@ -28,11 +30,16 @@ func (a *auditor) checkRole(ctx context.Context) (err error) {
 		return a.TakeUpTo(ctx, r, len(a.Clean.Baselines))
 	})
 	lacks, failure := enforcer.Lacks()
+	// An operator that may not see its own kind would not start on any cluster, so this cannot be how it is deployed.
+	if slices.ContainsFunc(lacks, func(l role.Lack) bool { return l.ClusterWide && l.IsOf(a.Stage.Resource) }) {
+		return errors.Join(err, failure, fmt.Errorf("the subject watches %s in the whole cluster, and its Role allows that in one namespace only: "+
+			"set Options.Cache.DefaultNamespaces as the operator's main does, or else give the ClusterRole that it is deployed with", a.Stage.Resource))
+	}
 	for _, lack := range lacks {
 		if lack.ClusterWide {
 			a.Report.Add(report.Finding{
-				ID: report.Role + "/namespaced", Problem: "the operator watches the whole cluster, and its role holds in one namespace",
-				Details: []string{"set Options.Cache.DefaultNamespaces as its main does, or else make that role a ClusterRole", lack.Why},
+				ID: report.Role + "/namespaced/" + lack.Name(), Problem: "the operator reads the whole cluster, and its role holds in one namespace",
+				Details: []string{lack.Why, "keep that request to the namespace, or else move the rule " + lack.Rule() + " to a ClusterRole"},
 			})
 			continue
 		}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
 // Lack is a rule that the role lacks.
@@ -16,6 +18,11 @@ type Lack struct {
 	Why string
 	// ClusterWide is whether the role has the rule, but only for a namespace.
 	ClusterWide bool
+}
+
+// IsOf reports whether the rule is for that resource itself.
+func (l Lack) IsOf(resource schema.GroupResource) bool {
+	return l.Group == resource.Group && l.Resource == resource.Resource
 }
 
 // Rule is the rule, in YAML.
