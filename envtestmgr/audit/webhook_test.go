@@ -75,3 +75,19 @@ func TestAnOperatorMayHaveToAdmitItsNamespace(t *testing.T) {
 	g.Expect(mustRun(t, hookedSubject(t, "guarded", sound, allow), "delete")).To(BeEmpty())
 	g.Expect(direct.Get(t.Context(), client.ObjectKey{Name: "guarded"}, &corev1.Namespace{})).To(MatchError(ContainSubstring("not found")))
 }
+
+// As for a class that is in use: only a living operator would come to allow its deletion.
+func TestAWebhookCannotRefuseTheCleanUp(t *testing.T) {
+	g := NewWithT(t)
+	subject := hookedSubject(t, "guarded", sound, func(_ context.Context, r admission.Request) admission.Response {
+		return admission.ValidationResponse(r.Operation != "DELETE", "it is in use")
+	})
+	interrupted, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	subject.Steps = []audit.Step{func(context.Context, client.Client) error {
+		cancel()
+		return nil
+	}}
+	g.Expect(audit.Run(interrupted, gc, cfg, subject)).Error().To(MatchError("audit: context canceled"))
+	g.Expect(direct.Get(t.Context(), client.ObjectKey{Name: "guarded"}, &corev1.Namespace{})).To(MatchError(ContainSubstring("not found")))
+}

@@ -59,6 +59,7 @@ func (r *Run) cleanUp(ctx context.Context) error {
 	}
 	defer r.Stop()
 	r.kill()
+	r.over.Store(true)
 	err := r.undo(ctx)
 	// Each part may stand in another's way, as an edit does that has a ReplicaSet replace the Pods which the reset takes.
 	if err != nil && !errors.Is(err, bridge.ErrEmptied) {

@@ -56,7 +56,7 @@ func (p *process) options() manager.Options {
 	o := s.operator.Options
 	o.LeaderElection = false // Each start would wait for the dead leader's Lease.
 	if server, has := o.WebhookServer.(*webhook.DefaultServer); has {
-		o.WebhookServer = mortal.NewServer(server)
+		o.WebhookServer = mortal.NewServer(server, p.run.over.Load)
 	}
 	if o.Client.Cache != nil {
 		o.Client.Cache = new(*o.Client.Cache) // A manager puts its own cache into it.

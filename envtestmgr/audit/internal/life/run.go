@@ -66,6 +66,8 @@ type Run struct {
 	unsettled *state.Snapshot
 	// troubled is whether it has failed to come to rest.
 	troubled bool
+	// over is set once the operator has been killed for good. It could then never undo a reason for its webhooks to refuse the clean-up.
+	over atomic.Bool
 	// afterReset, if set, is called when the operator can no longer write, and its webhooks still answer.
 	afterReset func()
 

@@ -1,5 +1,6 @@
 // Package mortal owns a webhook server that hangs up when it stops, as a dead process does.
 // Go's own shutdown waits a second for a connection of HTTP/2, and five for one that was never used.
+// The server can also be overruled, so that a dead operator has no say in what is cleaned up.
 package mortal
 
 import (
@@ -18,14 +19,16 @@ const hangUpInterval = 2 * time.Millisecond
 
 type server struct {
 	webhook.Server
+	overruled func() bool
 
 	mu          sync.Mutex
 	connections []net.Conn
 }
 
 // NewServer is like the given one, which can be started only once.
-func NewServer(like *webhook.DefaultServer) webhook.Server {
-	s, options := &server{}, like.Options
+// While overruled says so, it admits each deletion and update without asking its hooks.
+func NewServer(like *webhook.DefaultServer, overruled func() bool) webhook.Server {
+	s, options := &server{overruled: overruled}, like.Options
 	options.WebhookMux = nil
 	options.TLSOpts = append(slices.Clip(options.TLSOpts), s.noteConnections)
 	s.Server = webhook.NewServer(options)
