@@ -19,7 +19,7 @@ func crashAt(ctx context.Context, target *aim) func(*life.Moment) func(*life.Wri
 		aimed := target.mayBe(m)
 		return func(w *life.Write) {
 			if aimed && target.is(w) {
-				m.Crash(ctx)
+				m.Crash(ctx, *w)
 			}
 		}
 	}

@@ -38,7 +38,7 @@ func (a *auditor) lagAt(_ context.Context, target *aim) func(*life.Moment) func(
 				lag.End()
 				return
 			}
-			lag.Keep("the cache of " + m.Call.Resource.Resource + " falls behind")
+			lag.Keep("the cache of "+m.Call.Resource.Resource+" falls behind", *w)
 			kept.Store(lag)
 		}
 	}

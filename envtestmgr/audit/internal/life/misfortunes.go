@@ -26,12 +26,16 @@ type Moment struct {
 	process *process
 }
 
+func traced(w Write) envtestmgr.Write {
+	return envtestmgr.Write{Verb: w.Verb, Resource: w.Path(), Namespace: w.Namespace, Name: w.Name}
+}
+
 // Crash fails each later write of the operator's, and starts it again.
-func (m *Moment) Crash(ctx context.Context) {
+func (m *Moment) Crash(ctx context.Context, last Write) {
 	if m.process.dead.Swap(true) {
 		return
 	}
-	m.timeline.Add(timeline.Mark{Text: "killed, and started again", Struck: true, Fatal: true})
+	m.timeline.Add(timeline.Mark{Text: "killed, and started again", Write: traced(last), Struck: true, Fatal: true})
 	successor, predecessor := m.succeed()
 	// A step may be waiting in a Settle of its own, so the run's goroutine cannot do this.
 	go func() {
@@ -63,8 +67,8 @@ func (m *Moment) BeginLag() *Lag {
 }
 
 // Keep has the lag last until the operator comes to rest, or stands still and waits.
-func (l *Lag) Keep(what string) {
-	l.run.timeline.Add(timeline.Mark{Text: what, Struck: true})
+func (l *Lag) Keep(what string, first Write) {
+	l.run.timeline.Add(timeline.Mark{Text: what, Write: traced(first), Struck: true})
 	l.mu.Lock()
 	// An error that is due to a stale cache, such as a conflict, is how an operator should wait for it.
 	l.ends = append(l.ends, l.manager.Tolerate(func(error) bool { return true }), func() { l.run.Mark("the cache catches up") })

@@ -87,7 +87,7 @@ func (p *process) start(ctx context.Context, predecessor *process) error {
 	alive.Store(p, true)
 	_, err := envtestmgr.Start(ctx, r.stage.gc, config, p.options(), func(m manager.Manager) error {
 		p.manager.Store(m.(*envtestmgr.Manager))
-		r.timeline.Follow(p.manager.Load())
+		r.timeline.Follow(p.manager.Load().Trace())
 		return r.stage.operator.Setup(m)
 	})
 	if err != nil {

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// A finding shows entriesBefore reconciles and marks before a misfortune, and about linesAfter lines from it on.
-	entriesBefore, linesAfter = 1, 8
+	// A finding shows the reconcile at which a misfortune struck, and about linesAfter lines from that on.
+	linesAfter = 8
 	// maxWrites is how many of one reconcile's it shows.
 	maxWrites = 4
 )
@@ -25,30 +25,39 @@ var ErrKilled = errors.New("killed")
 // Timeline has the traces of a run's managers, and what the audit did in between.
 type Timeline struct {
 	mu     sync.Mutex
-	traces []*envtestmgr.Trace
+	traces []Trace
 	marks  []Mark
+}
+
+// Trace is one manager's.
+type Trace interface {
+	Reconciles() []envtestmgr.Reconcile
 }
 
 // Mark is something that the audit did.
 type Mark struct {
-	at   time.Time
-	Text string
+	at time.Time
+	// managers is how many had been started by then.
+	managers int
+	Text     string
+	// Write is the one at which a misfortune struck.
+	Write envtestmgr.Write
 	// Struck is whether it is the misfortune, Fatal whether that is a crash, and Step whether it begins a step.
 	Struck, Fatal, Step bool
 }
 
 // Follow takes in a manager's reconciles from now on.
-func (t *Timeline) Follow(m *envtestmgr.Manager) {
+func (t *Timeline) Follow(trace Trace) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.traces = append(t.traces, m.Trace())
+	t.traces = append(t.traces, trace)
 }
 
 // Add puts a mark at the present time.
 func (t *Timeline) Add(m Mark) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	m.at = time.Now()
+	m.at, m.managers = time.Now(), len(t.traces)
 	t.marks = append(t.marks, m)
 }
 
@@ -65,9 +74,11 @@ func (t *Timeline) since() (marks []Mark, reconciles []envtestmgr.Reconcile) {
 			first, start = n+1, m.at
 		}
 	}
-	for _, trace := range t.traces {
+	for n, trace := range t.traces {
 		for _, r := range trace.Reconciles() {
-			if r.Began.After(start) {
+			// A killed manager goes on until it is stopped, as no real process would.
+			posthumous := slices.ContainsFunc(t.marks, func(m Mark) bool { return m.Fatal && n < m.managers && r.Began.After(m.at) })
+			if r.Began.After(start) && !posthumous {
 				reconciles = append(reconciles, r)
 			}
 		}
@@ -79,7 +90,7 @@ func (t *Timeline) since() (marks []Mark, reconciles []envtestmgr.Reconcile) {
 func (t *Timeline) Lines() []string {
 	marks, reconciles := t.since()
 	var entries []string
-	var struck int
+	struck, writer := 0, -1
 	var previous string
 	addMarks := func(until time.Time) {
 		for ; len(marks) > 0 && !marks[0].at.After(until); marks = marks[1:] {
@@ -102,13 +113,19 @@ func (t *Timeline) Lines() []string {
 		if text := entry(reconcile); text != previous && (!idle || previous == "") {
 			entries, previous = append(entries, text), text
 		}
+		if len(marks) > 0 && marks[0].Struck && slices.Contains(reconcile.Writes, marks[0].Write) {
+			writer = len(entries) - 1
+		}
 	}
 	addMarks(time.Now())
 	end := struck
 	for lines := 0; end < len(entries) && lines < linesAfter; end++ {
 		lines += 1 + strings.Count(entries[end], "\n")
 	}
-	shown := slices.Clone(entries[max(0, struck-entriesBefore):end])
+	shown := slices.Clone(entries[max(0, struck-1):end])
+	if writer >= 0 { // Another controller's may have begun since.
+		shown[0] = entries[writer]
+	}
 	if more := len(entries) - end; more > 0 {
 		shown = append(shown, fmt.Sprintf("-- and %d more", more))
 	}
@@ -118,7 +135,7 @@ func (t *Timeline) Lines() []string {
 	return strings.Split(strings.Join(shown, "\n"), "\n")
 }
 
-// diedAtOnce reports whether a reconcile is one that a dead process began before it was stopped.
+// diedAtOnce reports whether a reconcile was killed before its first write.
 func diedAtOnce(r envtestmgr.Reconcile) bool {
 	return len(r.Writes) > 0 && r.Writes[0].Failure == ErrKilled.Error()
 }
