@@ -1,6 +1,7 @@
 package requests
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -68,27 +69,32 @@ func (l *Late) Settled(x bridge.Extent, revision uint64) {
 	}
 }
 
-// check is called by the goroutine that has just made the write.
-func (l *Late) check(ctx context.Context, w bridge.Write) {
+// restBefore returns the rest that a manager's write is about to break, if nothing else has. It must
+// look first: afterwards, a write that changed nothing could not be told from the test's write before it.
+func (l *Late) restBefore(ctx context.Context, w bridge.Write) *rest {
 	if l == nil || w.Routine() {
-		return
+		return nil
 	}
 	l.mu.Lock()
-	r := l.rests[w.Namespace]
-	if r == nil {
-		r = l.rests[""]
-	}
+	r := cmp.Or(l.rests[w.Namespace], l.rests[""])
 	l.mu.Unlock()
 	if r == nil {
-		return
+		return nil
 	}
 	g := stacks.Current()
 	// A test may use the manager's client, and a webhook is called for a write that has yet to be made.
 	isManagers := (goroutines.OwnerOf(g) != "" || g.Creator() == "time.goFunc") && !g.Calls("net/http.serverHandler.ServeHTTP")
-	if !isManagers || l.Causes() != r.causes {
-		l.Unsettled(r.Extent)
-		return
+	if isManagers && l.Causes() == r.causes {
+		if h, err := l.WritesSince(ctx, r.revision); err == nil && !slices.ContainsFunc(h.Writes, r.mayCause) {
+			return r
+		}
 	}
+	l.Unsettled(r.Extent)
+	return nil
+}
+
+// check is called by the goroutine that has just made the write.
+func (l *Late) check(ctx context.Context, w bridge.Write, r *rest) {
 	h, err := l.WritesSince(ctx, r.revision)
 	first := slices.IndexFunc(h.Writes, r.mayCause)
 	if err != nil || first < 0 { // It changed nothing.
@@ -99,7 +105,7 @@ func (l *Late) check(ctx context.Context, w bridge.Write) {
 		!slices.ContainsFunc(h.Writes[first+1:], func(next bridge.Write) bool {
 			return next.GroupResource() == w.GroupResource() && next.Namespace == w.Namespace
 		}) {
-		l.warnOnce(g.Place(), diagnose.ObjectOf(o))
+		l.warnOnce(stacks.Current().Place(), diagnose.ObjectOf(o))
 	}
 }
 

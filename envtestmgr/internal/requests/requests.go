@@ -44,6 +44,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if (a == nil || a.Ended()) && !w.Routine() {
 		defer t.set.begin(&w)()
 	}
+	quiet := t.set.Late.restBefore(r.Context(), w)
 	response, err := t.next.RoundTrip(r)
 	if err == nil && response.StatusCode >= http.StatusMultipleChoices { // One that got no answer may have been made.
 		return response, err
@@ -55,7 +56,9 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		a.NoteWrite(diagnose.ObjectOf(w))
 	}
 	t.set.mu.Do(func() { t.set.count(w, a) })
-	t.set.Late.check(r.Context(), w)
+	if quiet != nil {
+		t.set.Late.check(r.Context(), w, quiet)
+	}
 	return response, err
 }
 

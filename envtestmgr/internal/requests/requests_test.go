@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -20,8 +21,8 @@ func (status answering) RoundTrip(*http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: int(status), Body: http.NoBody}, nil
 }
 
-func send(set *requests.Set, method, path string, status answering) {
-	_, _ = set.Transport(status).RoundTrip(httptest.NewRequest(method, path, nil)) //nolint:bodyclose // It has none.
+func send(set *requests.Set, method, path string, server http.RoundTripper) {
+	_, _ = set.Transport(server).RoundTrip(httptest.NewRequest(method, path, nil)) //nolint:bodyclose // It has none.
 }
 
 func TestOnlyAcceptedWritesIntoAScopeAreItsWork(t *testing.T) {
@@ -46,32 +47,44 @@ func TestOnlyAcceptedWritesIntoAScopeAreItsWork(t *testing.T) {
 	}
 }
 
+// recording adds to a history when it is asked.
+type recording func()
+
+func (record recording) RoundTrip(r *http.Request) (*http.Response, error) {
+	record()
+	return answering(http.StatusOK).RoundTrip(r)
+}
+
 func TestAWriteIsLateOnlyIfNothingCanHaveCausedIt(t *testing.T) {
-	key, shop := bridge.Write{Resource: "secrets", Namespace: "town", Name: "key"}, bridge.Write{Resource: "shops", Namespace: "town", Name: "shop"}
+	key, shop := []bridge.Write{{Resource: "secrets", Namespace: "town", Name: "key"}}, []bridge.Write{{Resource: "shops", Namespace: "town", Name: "shop"}}
 	for name, c := range map[string]struct {
-		history []bridge.Write
-		owner   goroutines.Owner
-		then    func(l *requests.Late)
-		want    OmegaMatcher
+		earlier, made []bridge.Write
+		owner         goroutines.Owner
+		then          func(l *requests.Late)
+		want          OmegaMatcher
 	}{
-		"late":            {[]bridge.Write{key}, "1", func(*requests.Late) {}, ConsistOf(MatchRegexp(`wrote secrets town/key at \S*requests_test.go:\d+ after`))},
-		"after a write":   {[]bridge.Write{shop, key}, "1", func(*requests.Late) {}, BeEmpty()},
-		"after a timer":   {[]bridge.Write{key}, "1", func(l *requests.Late) { l.Causes = func() uint64 { return 1 } }, BeEmpty()},
-		"during a Settle": {[]bridge.Write{key}, "1", func(l *requests.Late) { l.Unsettled(bridge.Extent{Namespaces: []string{"town"}}) }, BeEmpty()},
-		"with no change":  {nil, "1", func(*requests.Late) {}, BeEmpty()},
-		"the test's":      {[]bridge.Write{key}, "", func(*requests.Late) {}, BeEmpty()},
+		"late":            {nil, key, "1", func(*requests.Late) {}, ConsistOf(MatchRegexp(`wrote secrets town/key at \S*requests_test.go:\d+ after`))},
+		"after a write":   {shop, key, "1", func(*requests.Late) {}, BeEmpty()},
+		"after a timer":   {nil, key, "1", func(l *requests.Late) { l.Causes = func() uint64 { return 1 } }, BeEmpty()},
+		"during a Settle": {nil, key, "1", func(l *requests.Late) { l.Unsettled(bridge.Extent{Namespaces: []string{"town"}}) }, BeEmpty()},
+		"with no change":  {nil, nil, "1", func(*requests.Late) {}, BeEmpty()},
+		"the test's":      {nil, key, "", func(*requests.Late) {}, BeEmpty()},
+		"with no change to what the test has written": {key, nil, "1", func(*requests.Late) {}, BeEmpty()},
 	} {
 		var warnings []string
+		var history []bridge.Write
 		set := &requests.Set{Late: &requests.Late{
-			WritesSince: func(context.Context, uint64) (bridge.History, error) { return bridge.History{Writes: c.history}, nil },
-			Causes:      func() uint64 { return 0 }, Warn: func(sentence string) { warnings = append(warnings, sentence) },
+			WritesSince: func(context.Context, uint64) (bridge.History, error) { return bridge.History{Writes: history}, nil },
+			Warn:        func(sentence string) { warnings = append(warnings, sentence) },
 		}}
 
 		for range 2 { // One place is named once.
-			set.Late.Causes = func() uint64 { return 0 }
+			history, set.Late.Causes = c.earlier, func() uint64 { return 0 }
 			set.Late.Settled(bridge.Extent{}, 10)
 			c.then(set.Late)
-			c.owner.Do(t.Context(), func() { send(set, "POST", "/api/v1/namespaces/town/secrets", 201) })
+			c.owner.Do(t.Context(), func() {
+				send(set, "POST", "/api/v1/namespaces/town/secrets", recording(func() { history = slices.Concat(history, c.made) }))
+			})
 		}
 
 		NewWithT(t).Expect(warnings).To(c.want, name)
