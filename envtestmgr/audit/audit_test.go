@@ -141,6 +141,18 @@ func TestANamespacedRoleNeedsANamespacedCache(t *testing.T) {
 	g.Expect(findings).To(BeEmpty())
 }
 
+// "admin" aggregates "edit", which aggregates the server's rule for ConfigMaps, and the file's for Sites.
+func TestARoleOfTheServersHasWhatItAggregates(t *testing.T) {
+	t.Parallel()
+	subject := withRole(t, newSubject(t, sound), func(string) string {
+		return `{kind: ClusterRoleBinding, roleRef: {kind: ClusterRole, name: admin}, subjects: [{kind: ServiceAccount, name: operator}]}
+---
+{kind: ClusterRole, metadata: {name: sites, labels: {rbac.authorization.k8s.io/aggregate-to-edit: "true"}},
+  rules: [{apiGroups: [` + siteVersion.Group + `], resources: ["*"], verbs: ["*"]}]}`
+	})
+	NewWithT(t).Expect(mustRun(t, subject, "role")).To(BeEmpty())
+}
+
 func TestAReadBeyondANamespacedRoleIsAFinding(t *testing.T) {
 	t.Parallel()
 	subject := newSubject(t, operator{owns: configMaps, live: func(t *turn) error {

@@ -59,11 +59,14 @@ func (e *Enforcer) Install(ctx context.Context, audited schema.GroupResource, na
 	for n := range e.grants {
 		g, name := &e.grants[n], metav1.ObjectMeta{Name: e.group(n)}
 		if g.OnServer {
-			role, err := rbac.ClusterRoles().Get(ctx, g.Name, metav1.GetOptions{})
+			roles, err := rbac.ClusterRoles().List(ctx, metav1.ListOptions{})
 			if err != nil {
-				return fmt.Errorf("a binding names the ClusterRole %q, which is not in its files: give the folder that has both: %w", g.Name, err)
+				return err
 			}
-			g.Rules = role.Rules
+			var found bool
+			if g.Rules, found = g.rulesAmong(roles.Items); !found {
+				return fmt.Errorf("a binding names the ClusterRole %q, which is not in its files: give the folder that has both", g.Name)
+			}
 		}
 		if _, err := rbac.ClusterRoles().Create(ctx, &rbacv1.ClusterRole{ObjectMeta: name, Rules: g.Rules}, metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("the server does not accept the role %q: %w", g.Name, err)

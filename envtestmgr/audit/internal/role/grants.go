@@ -16,6 +16,8 @@ type Grant struct {
 	Rules []rbacv1.PolicyRule
 	// OnServer is whether it is a ClusterRole that the files only name, such as "view".
 	OnServer bool
+	// parts are then the files' ClusterRoles, which it may aggregate.
+	parts []document
 	// Namespaced is whether it holds in one namespace, which the files may leave open.
 	Namespaced bool
 	Namespace  string
@@ -49,6 +51,9 @@ func grantsIn(documents []document) (grants []Grant) {
 				g.Namespace = cmp.Or(g.Namespace, in)
 			}
 		}
+		if g.OnServer {
+			g.parts = ofKind(documents, "ClusterRole")
+		}
 		if !g.OnServer || b.RoleRef.Kind == "ClusterRole" {
 			grants = append(grants, g)
 		}
@@ -65,15 +70,29 @@ func rulesOf(role document, documents []document) []rbacv1.PolicyRule {
 		return role.Rules
 	}
 	var rules []rbacv1.PolicyRule
-	for _, part := range ofKind(documents, "ClusterRole") {
+	others := slices.DeleteFunc(ofKind(documents, "ClusterRole"), func(d document) bool { return d.Metadata.Name == role.Metadata.Name })
+	for _, part := range others {
 		if slices.ContainsFunc(role.AggregationRule.ClusterRoleSelectors, func(s metav1.LabelSelector) bool {
 			selector, err := metav1.LabelSelectorAsSelector(&s)
 			return err == nil && selector.Matches(labels.Set(part.Metadata.Labels))
 		}) {
-			rules = append(rules, part.Rules...)
+			rules = append(rules, rulesOf(part, others)...)
 		}
 	}
 	return rules
+}
+
+// rulesAmong aggregates a role of the server's, which no controller may be running to do.
+func (g Grant) rulesAmong(onServer []rbacv1.ClusterRole) (rules []rbacv1.PolicyRule, found bool) {
+	var documents []document
+	for _, role := range onServer {
+		documents = append(documents, document{Kind: "ClusterRole", Metadata: role.ObjectMeta, Rules: role.Rules, AggregationRule: role.AggregationRule})
+	}
+	i := slices.IndexFunc(documents, func(d document) bool { return d.Metadata.Name == g.Name })
+	if i < 0 {
+		return nil, false
+	}
+	return rulesOf(documents[i], append(documents, g.parts...)), true
 }
 
 // isOpen knows the name that kubebuilder leaves for kustomize to replace.

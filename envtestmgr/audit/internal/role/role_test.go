@@ -86,7 +86,7 @@ func TestAnAggregatedRoleHasItsPartsAndAnotherIsTheServers(t *testing.T) {
 		strings.Replace(manager, "name: manager", "{name: manager, labels: {part: a}}", 1), roleOf("ClusterRole", "other", "pods"),
 		binding("ClusterRole", "all", "operator"), binding("ClusterRole", "view", "operator"),
 	}, "---\n")
-	NewWithT(t).Expect(files{"all.yaml": text}.read(t, "all.yaml")).To(Equal([]Grant{grant("all", "sites", false), {Name: "view", OnServer: true}}))
+	NewWithT(t).Expect(files{"all.yaml": text}.read(t, "all.yaml")).To(HaveExactElements(grant("all", "sites", false), And(HaveField("Name", "view"), HaveField("OnServer", true))))
 }
 
 func TestWhatWouldBeMisreadIsRefused(t *testing.T) {
