@@ -55,9 +55,9 @@ func Start(ctx context.Context, gc *envtestgc.Sidecar, cfg *rest.Config, options
 	}
 	go func() { _ = m.run(context.WithoutCancel(ctx)) }() // Settle and Stop return its error.
 
-	ctx, cancel := withDefaultTimeout(ctx)
+	bounded, cancel := withDefaultTimeout(ctx)
 	defer cancel()
-	if err := rounds.Watched(ctx, m.informers.Check, m.awaitRunning); err != nil {
+	if err := rounds.Watched(bounded, m.informers.Check, m.awaitRunning); err != nil {
 		_ = m.Stop() // err says as much.
 		return nil, err
 	}
