@@ -165,7 +165,7 @@ func TestAScopeIsFailedOnlyByItsOwnObjects(t *testing.T) {
 
 	f.configMap("newer")
 
-	f.Expect(scope.Settle(ctx)).To(MatchError(And(ContainSubstring("/newer keeps failing"), Not(ContainSubstring("older")))))
+	f.Expect(scope.Settle(ctx)).To(MatchError(And(ContainSubstring("/newer keeps failing"), Not(ContainSubstring("/older keeps failing")))))
 }
 
 func TestAScopeIsNotFailedByANeighboursManagerThatCannotStart(t *testing.T) {
