@@ -3,7 +3,7 @@ module github.com/envtest-gc/envtest-gc/envtestmgr
 go 1.26.0
 
 require (
-	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261231073644-d0bd488ece3c
+	github.com/envtest-gc/envtest-gc/envtestgc v0.0.0-20261231090702-a69f740c3631
 	github.com/go-logr/logr v1.4.2
 	github.com/onsi/gomega v1.36.1
 	golang.org/x/text v0.23.0
