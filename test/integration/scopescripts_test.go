@@ -174,6 +174,12 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 		}
 		f.Expect(leaks).To(ConsistOf(slices.Collect(maps.Values(found))), script)
 
+		hasManager := i%4 == 0
+		if hasManager { // It would take the script's deletion further, in a race with the reset.
+			stop := finalizing(f, followedManager, func(*corev1.ConfigMap) bool { return true })
+			f.Settle()
+			stop()
+		}
 		// The script's own deletion has run its course, so from here on only the reset can cost an older object.
 		adopters := slices.DeleteFunc(slices.Clone(newer), func(o *Object) bool {
 			_, leaked := found[o.GetUID()]
@@ -185,7 +191,7 @@ func TestRandomScopesLeakWhatAListingFindsAndResetSparesTheRest(t *testing.T) {
 			}
 		}
 		var slow *Object
-		if i%4 == 0 {
+		if hasManager {
 			slow = f.Create(ConfigMap, Unique("slow"), Held, With(`metadata: {labels: {slow: "yes"}}`))
 			adopt(f, random, older[0], []*Object{slow})
 		}
