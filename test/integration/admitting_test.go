@@ -9,6 +9,7 @@ import (
 	. "github.com/onsi/gomega"
 	"github.com/onsi/gomega/types"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	. "github.com/envtest-gc/envtest-gc/test/harness"
 )
@@ -19,7 +20,43 @@ func beRejected(reason, why string) types.GomegaMatcher {
 	return And(HaveField("Phase", corev1.PodFailed), HaveField("Reason", reason), HaveField("Message", ContainSubstring(why)))
 }
 
+// pinned gives a workload's Pods a Node and a size.
+func pinned(node *Object, cpu string) Option {
+	return With(`spec: {template: {spec: {nodeName: ` + node.GetName() + `, containers: [{name: main, image: none, resources: {requests: {cpu: ` + cpu + `}}}]}}}`)
+}
+
 var admissionCases = cases{
+	"a held Pod does not wait behind one that still does not fit": func(f *Fixture) {
+		node := readyNode(f, With(`status: {allocatable: {cpu: 4}}`))
+		blocker := settled(f, Pod, "blocker", on(node), requesting("3"))
+		large, small := settled(f, Deployment, "large", pinned(node, "4")), settled(f, Deployment, "small", pinned(node, "2"))
+		settled(f, Pod, "later", on(node), requesting("1"))
+		f.Delete(blocker, Background)
+		f.Settle()
+		f.Expect([]int{available(f, large), available(f, small)}).To(HaveExactElements(0, 1))
+	},
+	"room goes to a held Pod or to the scheduler's, and never to both": func(f *Fixture) {
+		node := readyNode(f, With(`status: {allocatable: {cpu: 2}}`))
+		blocker := settled(f, Pod, "blocker", on(node), requesting("2"))
+		web, waiting := settled(f, Deployment, "web", pinned(node, "2")), settled(f, Pod, "waiting", selecting(node), requesting("2"))
+		f.Must(f.GC.Pause(f.Ctx))
+		f.Must(f.Typed.CoreV1().Pods(blocker.GetNamespace()).Delete(f.Ctx, "blocker", *metav1.NewDeleteOptions(0)))
+		f.Must(f.GC.Resume(f.Ctx))
+		f.Settle()
+		f.Expect(available(f, web)).To(Equal(1))
+		f.Expect(podStatus(f, waiting)).To(beUnschedulable("Insufficient cpu"))
+
+		urgent := urgentPod(f, With(`spec: {nodeSelector: {own: `+node.GetName()+`}, containers: [{name: main, image: none, resources: {requests: {cpu: 2}}}]}`))
+		f.Settle()
+		f.Expect(f.Get(urgent)).To(beRunning)
+		f.Expect(available(f, web)).To(BeZero())
+	},
+	"a rejection that a test wrote, on a Node that never was, stays": func(f *Fixture) {
+		pod := f.Create(Pod, "pod", With(`spec: {nodeName: made-up}`))
+		f.Patch(pod, `status: {phase: Failed, reason: OutOfcpu, message: "Pod was rejected: no room"}`, "status")
+		f.Settle()
+		f.ExpectState(Alive, pod)
+	},
 	"the successor of a Pod that a taint evicted waits for the taint to go": func(f *Fixture) {
 		node := readyNode(f)
 		web := settled(f, ReplicaSet, "web", With(`spec: {template: {spec: {nodeName: `+node.GetName()+`}}}`))
@@ -36,8 +73,7 @@ var admissionCases = cases{
 	"a workload's Pod that its Node rejects waits, and takes no room": func(f *Fixture) {
 		node := readyNode(f, With(`status: {allocatable: {cpu: 3}}`))
 		blocker := settled(f, Pod, "blocker", on(node), requesting("1"))
-		template := With(`spec: {template: {spec: {nodeName: ` + node.GetName() + `, containers: [{name: main, image: none, resources: {requests: {cpu: 3}}}]}}}`)
-		web, db := settled(f, Deployment, "web", template), settled(f, StatefulSet, "db", template)
+		web, db := settled(f, Deployment, "web", pinned(node, "3")), settled(f, StatefulSet, "db", pinned(node, "3"))
 		f.Expect(f.List(Pod)).To(HaveLen(3))
 		f.Expect(f.GC.Explain(f.Ctx, web)).To(ContainSubstring("Node didn't have enough resource: cpu"))
 		small := settled(f, Pod, "small", selecting(node), requesting("1"))

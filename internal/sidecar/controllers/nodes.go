@@ -35,7 +35,7 @@ func buildNode(ctx context.Context, e Env) (Runner, error) {
 
 	placing, schedulerErr := scheduler.New(ctx, scheduler.Config{
 		Client: e.Client, Informers: e.factory, Volumes: e.runs(Binder), Devices: e.runs(ResourceClaim),
-		View: node.ForScheduling, IsFallback: node.IsOwn, WasRejected: node.WasRejected,
+		View: node.ForScheduling, IsFallback: node.IsOwn, WouldReject: kubelets.WouldReject,
 		CatchUp: func(ctx context.Context) error {
 			// A pass works for every namespace, whichever its first request is about.
 			e.Work.Attribute(activity.Subject{Controller: Node})

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreinformers "k8s.io/client-go/informers/core/v1"
 	scheduling "k8s.io/component-helpers/scheduling/corev1"
 	affinity "k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
@@ -47,14 +48,37 @@ func wouldComeBack(pod *corev1.Pod) bool {
 
 func isHeld(pod *corev1.Pod) bool { return pod.Status.Phase == corev1.PodPending && WasRejected(pod) }
 
-// heldIndex has the held Pods by their Node.
-const heldIndex = "held on a node"
+// These have Pods by the Node for whose room they wait.
+const heldIndex, nominatedIndex = "held on a node", "nominated to a node"
 
-func indexHeld(pod *corev1.Pod) ([]string, error) {
-	if !isHeld(pod) {
-		return nil, nil
+var waitingIndexers = coreinformers.PodIndexers{
+	heldIndex: func(pod *corev1.Pod) ([]string, error) { return keyIf(isHeld(pod), pod.Spec.NodeName), nil },
+	nominatedIndex: func(pod *corev1.Pod) ([]string, error) {
+		return keyIf(pod.Spec.NodeName == "", pod.Status.NominatedNodeName), nil
+	},
+}
+
+func keyIf(belongs bool, key string) []string {
+	if !belongs || key == "" {
+		return nil
 	}
-	return []string{pod.Spec.NodeName}, nil
+	return []string{key}
+}
+
+// recheckHeld follows a change to a Pod, which may have left room where it was.
+func (c *Controller) recheckHeld(was *corev1.Pod) {
+	for _, held := range c.podsBy(heldIndex, cmp.Or(was.Spec.NodeName, was.Status.NominatedNodeName)) {
+		c.pods.AddObject(held)
+	}
+}
+
+// WouldReject picks the Pods that have a Node, and are to take no room there as things stand.
+func (c *Controller) WouldReject(pod *corev1.Pod) bool {
+	if !c.awaitsAdmission(pod) {
+		return false
+	}
+	node := c.node(pod.Spec.NodeName)
+	return node != nil && c.judge(pod, node) != nil
 }
 
 // awaitsAdmission picks the Pods that came past the scheduler, whose check is the stricter.
@@ -89,9 +113,11 @@ func (c *Controller) admit(ctx context.Context, pod *corev1.Pod) error {
 // judge fits the Pod beside those that came first. Earlier ones that await admission are
 // judged here too, so the result does not depend on which worker is quicker.
 func (c *Controller) judge(pod *corev1.Pod, node *corev1.Node) *rejection {
-	room := framework.NewNodeInfo()
+	// The Pod must fit in both. The first, which lacks later Pods, gives a message that repeats.
+	room, wholeRoom := framework.NewNodeInfo(), framework.NewNodeInfo()
 	room.SetNode(ForScheduling(node))
-	var earlier, later []*corev1.Pod
+	wholeRoom.SetNode(room.Node())
+	var earlier []*corev1.Pod
 	for _, other := range c.podsOn(node.Name) {
 		switch first := c.byArrival(other, pod) < 0; {
 		case other.UID == pod.UID, podutil.IsPodTerminal(other), other.DeletionTimestamp != nil, isBarred(other, node):
@@ -101,22 +127,23 @@ func (c *Controller) judge(pod *corev1.Pod, node *corev1.Node) *rejection {
 			}
 		case first:
 			room.AddPod(other)
-		case !isCritical(other):
-			later = append(later, other)
+			wholeRoom.AddPod(other)
+		case !isCritical(other): // It may have been taken while this Pod did not fit.
+			wholeRoom.AddPod(other)
+		}
+	}
+	for _, other := range c.podsBy(nominatedIndex, node.Name) { // Or each victim's successor would be the next victim.
+		if wouldComeBack(pod) && scheduling.PodPriority(other) > scheduling.PodPriority(pod) {
+			wholeRoom.AddPod(other)
 		}
 	}
 	for _, other := range slices.SortedFunc(slices.Values(earlier), c.byArrival) {
-		if rejectionOf(other, room) == nil {
+		if rejectionOf(other, wholeRoom) == nil {
 			room.AddPod(other)
+			wholeRoom.AddPod(other)
 		}
 	}
-	if why := rejectionOf(pod, room); why != nil {
-		return why
-	}
-	for _, other := range later { // They may have been taken while this Pod did not fit.
-		room.AddPod(other)
-	}
-	return rejectionOf(pod, room)
+	return cmp.Or(rejectionOf(pod, room), rejectionOf(pod, wholeRoom))
 }
 
 // noteArrival keeps the Pod's place in line, which a later write would cost it.

@@ -58,23 +58,21 @@ func New(config Config) (*Controller, error) {
 	pods := cache.NewTypedSharedIndexInformer[*corev1.Pod](c.Pods.Informer())
 	_, addressErr := pods.AddTypedEventHandler(c.addresses.handler())
 	_, podErr := pods.AddTypedEventHandler(coreinformers.PodHandlerFuncs{
-		AddFunc:    c.noteArrival,
-		UpdateFunc: func(_, pod *corev1.Pod) { c.noteArrival(pod) },
+		AddFunc: c.noteArrival,
+		UpdateFunc: func(was, pod *corev1.Pod) {
+			c.noteArrival(pod)
+			c.recheckHeld(was)
+		},
 		DeleteFunc: func(deleted coreinformers.DeletedPod) {
 			c.evictions.forget(deleted.OptionalObj)
 			c.arrivals.Delete(deleted.OptionalObj.UID)
+			c.recheckHeld(deleted.OptionalObj)
 		},
 	})
 	loop.OnChange(pods, func(o metav1.Object) {
 		c.pods.AddObject(o)
-		name := o.(*corev1.Pod).Spec.NodeName
-		if name != "" && c.node(name) == nil {
+		if name := o.(*corev1.Pod).Spec.NodeName; name != "" && c.node(name) == nil {
 			c.nodes.Add(cache.ObjectName{Name: name}) // It may be one that comes back once its Pods have gone.
-		}
-		if !isHeld(o.(*corev1.Pod)) { // It may have made room.
-			for _, held := range c.podsBy(heldIndex, name) {
-				c.pods.AddObject(held)
-			}
 		}
 	})
 	loop.OnChange(c.Nodes.Informer(), func(node metav1.Object) {
@@ -85,7 +83,7 @@ func New(config Config) (*Controller, error) {
 			c.pods.AddObject(pod)
 		}
 	})
-	return c, errors.Join(addressErr, podErr, controller.AddPodNodeNameIndexer(pods), pods.AddTypedIndexers(coreinformers.PodIndexers{heldIndex: indexHeld}))
+	return c, errors.Join(addressErr, podErr, controller.AddPodNodeNameIndexer(pods), pods.AddTypedIndexers(waitingIndexers))
 }
 
 // Run works until ctx ends.

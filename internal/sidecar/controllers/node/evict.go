@@ -36,7 +36,7 @@ func (c *Controller) removalOf(pod *corev1.Pod, node *corev1.Node) *removal {
 	switch {
 	case isForcedOut(pod) && podutil.IsPodTerminal(pod):
 	case node == nil:
-		hadNode := c.evictions.isStranded(pod) || startedHere(pod) || wasScheduledHere(pod) || WasRejected(pod)
+		hadNode := c.evictions.isStranded(pod) || startedHere(pod) || wasScheduledHere(pod) || isHeld(pod)
 		if hadNode && (pod.DeletionTimestamp != nil || !c.Spares(pod)) {
 			return &removal{"DeletionByPodGC", "PodGC: node no longer exists", true}
 		}

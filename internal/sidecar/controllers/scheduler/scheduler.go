@@ -39,8 +39,8 @@ type Config struct {
 	View func(*corev1.Node) *corev1.Node
 	// IsFallback finds the Nodes that get only the Pods which fit no other.
 	IsFallback func(*corev1.Node) bool
-	// WasRejected finds the Pods that have a Node, and take no room there.
-	WasRejected func(*corev1.Pod) bool
+	// WouldReject finds the Pods that have a Node, and take no room there.
+	WouldReject func(*corev1.Pod) bool
 }
 
 type scheduler struct {
@@ -176,7 +176,7 @@ func (s *scheduler) takeSnapshot(waiting []*corev1.Pod) {
 	}
 	var placed []*corev1.Pod
 	for _, o := range s.pods.List() {
-		if pod := o.(*corev1.Pod); names.Has(pod.Spec.NodeName) && !podutil.IsPodTerminal(pod) && !s.WasRejected(pod) {
+		if pod := o.(*corev1.Pod); names.Has(pod.Spec.NodeName) && !podutil.IsPodTerminal(pod) && !s.WouldReject(pod) {
 			placed = append(placed, pod)
 		}
 	}
