@@ -19,7 +19,7 @@ import (
 )
 
 // webhookOptions has the operator admit each write of a Site or a Pod in the namespace "hooked",
-// and each creation or deletion of the namespace "guarded" or of a Site in it.
+// each creation or deletion of the namespace "guarded" or of a Site in it, and each deletion of a ConfigMap in "swept".
 func webhookOptions() envtest.WebhookInstallOptions {
 	hook := func(namespace string, operations []admissionv1.OperationType, resources ...string) admissionv1.ValidatingWebhook {
 		return admissionv1.ValidatingWebhook{
@@ -36,6 +36,7 @@ func webhookOptions() envtest.WebhookInstallOptions {
 		Webhooks: []admissionv1.ValidatingWebhook{
 			hook("hooked", []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, "sites", "pods"),
 			hook("guarded", []admissionv1.OperationType{admissionv1.Create, admissionv1.Delete}, "sites", "namespaces"),
+			hook("swept", []admissionv1.OperationType{admissionv1.Delete}, "configmaps"),
 		},
 	}}}
 }
@@ -74,6 +75,16 @@ func TestAnOperatorMayHaveToAdmitItsNamespace(t *testing.T) {
 	g := NewWithT(t)
 	g.Expect(mustRun(t, hookedSubject(t, "guarded", sound, allow), "delete")).To(BeEmpty())
 	g.Expect(direct.Get(t.Context(), client.ObjectKey{Name: "guarded"}, &corev1.Namespace{})).To(MatchError(ContainSubstring("not found")))
+}
+
+// The namespace has kube-root-ca.crt, which no run made, and a finalizer as a webhook would give it.
+func TestANamespaceGoesThoughItsContentsAndItsFinalizerNeedTheOperator(t *testing.T) {
+	g, subject, namespace := NewWithT(t), hookedSubject(t, "swept", sound, allow), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "swept"}}
+	subject.Steps = []audit.Step{func(ctx context.Context, _ client.Client) error {
+		return direct.Patch(ctx, namespace, mergePatch(`{"metadata":{"finalizers":["example.com/tenant"]}}`))
+	}}
+	g.Expect(mustRun(t, subject, "clean")).To(BeEmpty())
+	g.Expect(direct.Get(t.Context(), client.ObjectKeyFromObject(namespace), namespace)).To(MatchError(ContainSubstring("not found")))
 }
 
 // As for a class that is in use: only a living operator would come to allow its deletion.

@@ -222,15 +222,30 @@ func (s *Stage) Close(ctx context.Context) error {
 	ctx, cancel := lasting(ctx)
 	defer cancel()
 	scope, err := s.beginScope(ctx)
-	failure := s.admitted(ctx, func() (failure error) {
+	return errors.Join(err, s.admitted(ctx, func() (failure error) {
 		for name, uid := range s.made {
-			if err := s.core.Namespaces().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid))); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			if err := s.removeNamespace(ctx, name, uid); !apierrors.IsNotFound(err) {
 				failure = errors.Join(failure, err)
 			}
 		}
-		return failure
-	})
-	return errors.Join(err, failure, s.Link.SettleSidecar(ctx, scope))
+		return errors.Join(failure, s.Link.SettleSidecar(ctx, scope)) // The webhooks may be asked about their contents too.
+	}))
+}
+
+// removeNamespace also takes the finalizers that a webhook gave it, since the operator has gone.
+func (s *Stage) removeNamespace(ctx context.Context, name string, uid types.UID) error {
+	namespace, err := s.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if err != nil || namespace.UID != uid {
+		return err
+	}
+	if namespace.DeletionTimestamp == nil {
+		err = s.core.Namespaces().Delete(ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
+	}
+	if err == nil && len(namespace.Finalizers) > 0 {
+		patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"finalizers":null}}`, uid)
+		_, err = s.core.Namespaces().Patch(ctx, name, types.MergePatchType, patch, metav1.PatchOptions{})
+	}
+	return err
 }
 
 // admitted makes writes between runs. The operator's webhooks may have to admit them,
