@@ -10,8 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/webhook"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/envtest-gc/envtest-gc/envtestmgr/audit"
 )
@@ -21,17 +19,14 @@ func TestAnInterruptedRestartLeavesNothing(t *testing.T) {
 	g, o := NewWithT(t), operator{live: (*turn).haveContent, finalize: func(*turn) error { return nil }}
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	subject, serving, starts := subjectIn(t, "hooked", o), testEnv.WebhookInstallOptions, 0
+	subject := hookedSubject(t, "hooked", o, allow)
 	subject.Only = []string{"rest"}
-	subject.Options.WebhookServer = webhook.NewServer(webhook.Options{Host: serving.LocalServingHost, Port: serving.LocalServingPort, CertDir: serving.LocalServingCertDir})
+	setUp, starts := subject.Setup, 0
 	subject.Setup = func(mgr manager.Manager) error {
-		mgr.GetWebhookServer().Register("/admit", &admission.Webhook{
-			Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response { return admission.Allowed("") }),
-		})
 		if starts++; starts == 3 { // The clean run has had one.
 			cancel()
 		}
-		return o.setUp(mgr)
+		return setUp(mgr)
 	}
 	g.Expect(audit.Run(ctx, gc, cfg, subject)).Error().To(MatchError("audit: context canceled"))
 	namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "hooked"}}

@@ -6,7 +6,6 @@ package requests
 import (
 	"context"
 	"net/http"
-	"slices"
 
 	"github.com/envtest-gc/envtest-gc/envtestgc/bridge"
 	"github.com/envtest-gc/envtest-gc/envtestmgr/internal/apicall"
@@ -66,9 +65,7 @@ func (t transport) RoundTrip(r *http.Request) (*http.Response, error) {
 func (s *Set) begin(w *bridge.Write) (end func()) {
 	s.mu.Do(func() { s.underWay = append(s.underWay, w) })
 	return func() {
-		s.mu.Update(func() {
-			s.underWay = slices.DeleteFunc(s.underWay, func(other *bridge.Write) bool { return other == w })
-		})
+		s.mu.Update(func() { s.underWay = monitor.Without(s.underWay, w) })
 	}
 }
 
@@ -115,7 +112,7 @@ func (s *Set) Join(x bridge.Extent) *Run {
 
 // Leave ends it.
 func (r *Run) Leave() {
-	r.set.mu.Do(func() { r.set.runs = slices.DeleteFunc(r.set.runs, func(other *Run) bool { return other == r }) })
+	r.set.mu.Do(func() { r.set.runs = monitor.Without(r.set.runs, r) })
 }
 
 // Ignore stops counting the writes of an object.

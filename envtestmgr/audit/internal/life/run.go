@@ -2,7 +2,6 @@ package life
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -118,11 +117,8 @@ func (s *Stage) live(ctx context.Context, conditions Conditions, script func(con
 }
 
 func (s *Stage) beginScope(ctx context.Context) (bridge.Extent, error) {
-	scope := bridge.Extent{Namespaces: s.Namespaces}
-	answer, err := s.Link.Call(ctx, http.MethodPost, "/scope", url.Values{"namespace": s.Namespaces, "output": {"json"}})
-	if err == nil {
-		err = json.Unmarshal([]byte(answer), &scope)
-	}
+	scope, err := bridge.Ask[bridge.Extent](ctx, s.Link, bridge.Extent{}, "/scope", url.Values{"namespace": s.Namespaces, "output": {"json"}})
+	scope.Namespaces = s.Namespaces
 	return scope, err
 }
 
